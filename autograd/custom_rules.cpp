@@ -2,54 +2,16 @@
 #include <spool/tape.h>
 #include <spool/transforms.h>
 
-#include <algorithm>
-
 #include "autograd/builtin_ops.h"
-#include "autograd/observer.h"
-#include "autograd/parameter_access.h"
+#include "autograd/elision.h"
+#include "autograd/fingerprint.h"
+#include "autograd/shared_state.h"
 #include "autograd/sweep.h"
 #include "core/fail.h"
 
 namespace spool {
 namespace detail {
 namespace {
-
-/// Runs a function unrecorded, and finds the tracked tensors that it uses, captured ones included.
-class TrackedUses final : OpObserver {
- public:
-  std::vector<Tensor> run(const Function& f, const std::vector<Tensor>& inputs) {
-    const ScopedValue unrecorded(this_thread().paused_through, own_pause_);
-    std::vector<Tensor> outputs = f(inputs);
-    note(outputs);
-    return outputs;
-  }
-
-  const std::vector<Tensor>& found() const { return found_; }
-
- private:
-  void observe(const OpCall& call, FunctionRef<void()> run) override {
-    // Under a pause of the function's own, it has opted out of gradients.
-    if (this_thread().paused_through == own_pause_) note(call.inputs);
-    run();
-  }
-
-  void note(Inputs tensors) {
-    const ScopedValue as_outside(this_thread().paused_through, outer_pause_);
-    for_each_visible(this_thread(), [&](const Recording& recording) {
-      if (recording.serial() > own_pause_) return;
-      for (const Tensor& x : tensors) {
-        if (recording.tracks(x) && seen_.insert(TensorAccess::id(x)) == std::ssize(found_)) {
-          found_.push_back(x);
-        }
-      }
-    });
-  }
-
-  uint64_t outer_pause_ = this_thread().paused_through;
-  uint64_t own_pause_ = this_thread().next_serial();
-  SlotTable seen_;
-  std::vector<Tensor> found_;
-};
 
 /// The forward half of an op whose outputs exist before it is applied.
 struct FinishedOutputs {
@@ -66,6 +28,18 @@ struct FinishedOutputs {
     for (int i = 0; i < std::ssize(*outputs); ++i) call.set_output(i, (*outputs)[i]);
   }
 };
+
+/// Applies such an op. Its results stay stamped, as a captured parameter is no input of it on a
+/// thread where no tape watches that parameter.
+template <class Op>
+std::vector<Tensor> apply_finished(const Op& op, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> results = apply_op(op, inputs);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const std::array<Tensor, 2> sources{(*op.outputs)[i], results[i]};
+    stamp_outputs(this_thread(), sources, {&results[i], 1});
+  }
+  return results;
+}
 
 struct CustomGradientOp : FinishedOutputs {
   static constexpr const char* name = "custom_gradient";
@@ -98,7 +72,8 @@ struct RecomputeOp : FinishedOutputs {
   static constexpr const char* name = "recompute";
   Function f;
   std::vector<Tensor> arguments;
-  ParameterJournal::Values parameter_values;
+  Journal::Entries first_states = {};
+  std::vector<Tensor> fingerprints = {};  ///< Of the first run's results.
 
   void save(Save& call) const { call.all_inputs(); }
 
@@ -109,11 +84,18 @@ struct RecomputeOp : FinishedOutputs {
       leaves[i] = call.input(i);
       if (call.wants(i)) recording.track(leaves[i]);
     }
-    const auto run_again = [&] {
-      const ParameterJournal replay(parameter_values);
+    const std::vector<Tensor> again = [&] {
+      const Journal replay(first_states);
       return f(arguments);
-    };
-    backward_over(call, recording, leaves, run_again());
+    }();
+    constexpr const char* complaint =
+        "the function gave another result when it ran again, so its gradient would be wrong; what "
+        "it captures has changed since, or another thread uses its Generator";
+    if (std::ssize(again) != call.output_count()) fail(name, "{}", complaint);
+    for (int i = 0; i < call.output_count(); ++i) {
+      require_same_fingerprint(name, complaint, fingerprints[i], fingerprint(again[i]));
+    }
+    backward_over(call, recording, leaves, again);
   }
 };
 
@@ -125,21 +107,23 @@ OpTypes custom_rule_ops() { return op_types<CustomGradientOp, RecomputeOp>(); }
 
 Function custom_gradient(const Function& f, const Function& gradient) {
   return [f, gradient](const std::vector<Tensor>& inputs) {
-    std::vector<Tensor> constants;
-    constants.reserve(inputs.size());
-    for (const Tensor& x : inputs) constants.push_back(detach(x));
     std::vector<Tensor> outputs;
     {
-      detail::TrackedUses uses;
-      outputs = uses.run(f, constants);
-      if (!uses.found().empty()) {
+      // The rule answers for whatever becomes of the inputs, on any thread.
+      detail::Elision elision("custom_gradient", /*lends_to_threads=*/true);
+      std::vector<Tensor> stand_ins;
+      stand_ins.reserve(inputs.size());
+      for (const Tensor& x : inputs) stand_ins.push_back(elision.stand_in(x));
+      outputs = f(stand_ins);
+      elision.note_returned(outputs);
+      if (!elision.uses().empty()) {
         detail::fail("custom_gradient",
                      "the function uses a tracked {} that is not one of its "
                      "inputs, so that gradient would be lost; pass it in, or detach it",
-                     uses.found().front().spec());
+                     elision.uses().front().spec());
       }
     }
-    return apply_op(
+    return detail::apply_finished(
         detail::CustomGradientOp{{&outputs}, gradient, static_cast<int>(outputs.size())}, inputs);
   };
 }
@@ -148,15 +132,19 @@ Function recompute(const Function& f) {
   return [f](const std::vector<Tensor>& inputs) {
     std::vector<Tensor> outputs;
     std::vector<Tensor> used;
-    detail::RecomputeOp op{{&outputs}, f, inputs, {}};
+    detail::RecomputeOp op{{&outputs}, f, inputs};
     {
-      const detail::ParameterJournal journal;
-      detail::TrackedUses uses;
-      outputs = uses.run(f, inputs);
-      used = uses.found();
-      op.parameter_values = journal.first_values();
+      detail::Journal journal;
+      detail::Elision elision("recompute", /*lends_to_threads=*/false);
+      outputs = f(inputs);
+      elision.note_returned(outputs);
+      used = elision.uses();
+      op.first_states = journal.take_notes();
     }
-    return apply_op(op, std::move(used));
+    if (!used.empty()) {
+      for (const Tensor& y : outputs) op.fingerprints.push_back(detail::fingerprint(y));
+    }
+    return detail::apply_finished(op, used);
   };
 }
 

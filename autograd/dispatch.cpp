@@ -73,7 +73,7 @@ unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& typ
   if (bits == 0) return 0;
   for_each_visible(state, [&](const Recording& recording) {
     const uint64_t wanted = recording.tracked_bits(inputs);
-    if (wanted == 0) return;
+    if (wanted == 0 || recording.elision()) return;
     const SavePlan save(type, op, wanted);
     for (int i = 0; i < std::min<int64_t>(std::ssize(inputs), 32); ++i) {
       if (save.keeps_input(i)) bits &= ~(1U << i);
@@ -81,6 +81,14 @@ unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& typ
   });
   return bits;
 }
+
+// A child that is forked while another thread first makes one of these would wait for it for ever.
+[[maybe_unused]] const bool singletons_exist = [] {
+  registered_ops();
+  kernels::backend(Device::cpu()).memory();
+  tape_memory();
+  return !is_open_anywhere(0);
+}();
 
 }  // namespace
 
@@ -112,6 +120,12 @@ void check_call(OpType& type, Inputs inputs) {
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs) {
   ThreadState& state = this_thread();
+  const bool is_stamped = std::ranges::any_of(inputs, TensorAccess::stamp);
+  if (is_stamped) {
+    for_each_visible(state, [&](Recording& recording) {
+      for (const Tensor& x : inputs) recording.admit(x);
+    });
+  }
   Forward call(type.name, inputs, specs, outputs,
                unsaved_overwritable_inputs(state, type, op, inputs));
   const auto forward = [&] {
@@ -131,6 +145,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
   } else {
     forward();
   }
+  if (is_stamped) stamp_outputs(state, inputs, outputs);
   for_each_visible(state,
                    [&](Recording& recording) { recording.record(type, op, inputs, outputs); });
 }

@@ -1,7 +1,6 @@
 #include <spool/tape.h>
 
-#include <algorithm>
-
+#include "autograd/parameter_access.h"
 #include "autograd/primitives.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
@@ -9,28 +8,24 @@
 namespace spool {
 namespace {
 
-auto find_entry(auto& entries, const Parameter& parameter) {
-  return std::ranges::find(entries, parameter, &Gradients::Entry::parameter);
-}
-
-auto find_watched(auto& watched, uint64_t id) {
-  return std::ranges::find(watched, id, &std::pair<uint64_t, Tensor>::first);
+const void* key_of(const Parameter& parameter) {
+  return detail::ParameterAccess::state(parameter).get();
 }
 
 }  // namespace
 
-const Tensor& Gradients::operator[](const Parameter& parameter) const {
-  const auto found = find_entry(entries_, parameter);
-  if (found == entries_.end()) {
+const Tensor& Gradients::operator[](const Parameter& parameter) const& {
+  const auto found = places_.find(key_of(parameter));
+  if (found == places_.end()) {
     detail::fail("Gradients",
                  "parameter '{}' has none: it was not given to the tape, or was unused",
                  parameter.name());
   }
-  return found->gradient;
+  return entries_[found->second].gradient;
 }
 
-const Tensor& Gradients::operator[](const Tensor& watched) const {
-  const auto found = find_watched(watched_, detail::TensorAccess::id(watched));
+const Tensor& Gradients::operator[](const Tensor& watched) const& {
+  const auto found = watched_.find(detail::TensorAccess::id(watched));
   if (found == watched_.end()) {
     detail::fail("Gradients", "this {} was not watched; use the tensor that tape.watch(x) returned",
                  watched.spec());
@@ -39,7 +34,7 @@ const Tensor& Gradients::operator[](const Tensor& watched) const {
 }
 
 bool Gradients::contains(const Parameter& parameter) const {
-  return find_entry(entries_, parameter) != entries_.end();
+  return places_.contains(key_of(parameter));
 }
 
 void Gradients::set(const Parameter& parameter, Tensor gradient) {
@@ -47,28 +42,28 @@ void Gradients::set(const Parameter& parameter, Tensor gradient) {
     detail::fail(parameter.name(), "it is {}, so its gradient cannot be {}", value.spec(),
                  gradient.spec());
   }
-  if (const auto found = find_entry(entries_, parameter); found != entries_.end()) {
-    found->gradient = std::move(gradient);
-  } else {
-    entries_.push_back({parameter, std::move(gradient)});
-  }
+  put(parameter, std::move(gradient));
 }
 
-Gradients& Gradients::operator+=(const Gradients& other) {
-  // Built aside, so that a failure leaves this as it was.
-  Gradients total = *this;
-  for (const auto& [parameter, gradient] : other.entries_) {
-    total.set(parameter,
-              contains(parameter) ? detail::add_alike((*this)[parameter], gradient) : gradient);
+void Gradients::put(const Parameter& parameter, Tensor gradient) {
+  if (entries_.size() == entries_.capacity()) entries_.reserve(2 * entries_.size() + 1);
+  const auto [place, is_new] = places_.try_emplace(key_of(parameter), entries_.size());
+  if (is_new) entries_.push_back({parameter, {}});
+  entries_[place->second].gradient = std::move(gradient);
+}
+
+Gradients& Gradients::operator+=(const Gradients& other) & {
+  // The sums come first, so that running out of memory for one leaves this as it was.
+  Gradients sums = other;
+  for (auto& [parameter, gradient] : sums.entries_) {
+    if (contains(parameter)) gradient = detail::add_alike((*this)[parameter], gradient);
   }
-  for (const auto& [id, gradient] : other.watched_) {
-    if (const auto found = find_watched(total.watched_, id); found != total.watched_.end()) {
-      found->second = detail::add_alike(found->second, gradient);
-    } else {
-      total.watched_.emplace_back(id, gradient);
-    }
+  for (auto& [id, gradient] : sums.watched_) {
+    if (watched_.contains(id)) gradient = detail::add_alike(watched_.at(id), gradient);
   }
-  return *this = std::move(total);
+  for (auto& [parameter, gradient] : sums.entries_) put(parameter, std::move(gradient));
+  for (auto& [id, gradient] : sums.watched_) watched_[id] = std::move(gradient);
+  return *this;
 }
 
 }  // namespace spool

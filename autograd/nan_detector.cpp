@@ -14,8 +14,31 @@ bool holds_nan(const Tensor& x) {
          std::ranges::any_of(x.to_vector<float>(), [](float value) { return std::isnan(value); });
 }
 
+// An infinity is as lasting in a parameter or its moments as a NaN.
+void require_finite_update(const detail::OpCall& step) {
+  const auto is_finite = [](const Tensor& x) {
+    return std::ranges::all_of(x.to_vector<double>(), [](double v) { return std::isfinite(v); });
+  };
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    const char* const culprit = !is_finite(step.inputs[2 * i + 1]) ? "gradient"
+                                : !is_finite(step.inputs[2 * i])   ? "value"
+                                : !is_finite(step.outputs[i])      ? "new value"
+                                                                   : nullptr;
+    if (!culprit) continue;
+    detail::fail(step.name, "the {} of '{}' holds a NaN or an infinity, so no step was taken",
+                 culprit, step.updated_names[i]);
+  }
+}
+
 class NanObserver final : public detail::OpObserver {
+  bool may_refuse() const override { return true; }
+
   void observe(const detail::OpCall& call, detail::FunctionRef<void()> run) override {
+    if (!call.updated_names.empty()) {
+      run();
+      require_finite_update(call);
+      return;
+    }
     // Looked at first, because the op may overwrite an input.
     const auto tainted = std::ranges::find_if(call.inputs, holds_nan);
     run();

@@ -1,4 +1,4 @@
-// How the profiler, the NaN detector and recompute watch the ops of a thread.
+// How the profiler and the NaN detector watch the ops of a thread.
 #pragma once
 
 #include <spool/op.h>
@@ -13,6 +13,9 @@ struct OpCall {
   Device device;
   Inputs inputs;
   std::span<const Tensor> outputs;  ///< Undefined until the op has run.
+  /// An optimiser's step: the inputs are each parameter and its gradient, the outputs the new
+  /// values.
+  std::span<const std::string_view> updated_names = {};
 };
 
 /// Sees each op that its thread runs while it exists, but for those inside another's `forward`.
@@ -23,6 +26,8 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
 
   /// Must call `run` once. An input may hold the output's values afterwards.
   virtual void observe(const OpCall& call, FunctionRef<void()> run) = 0;
+  /// Whether it, or one that encloses it, may throw once an op has run.
+  virtual bool may_refuse() const { return enclosing() && enclosing()->may_refuse(); }
 };
 
 /// Calls `run` under `observer` and those that enclose it.

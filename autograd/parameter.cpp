@@ -1,55 +1,46 @@
 #include <spool/tape.h>
 
+#include <algorithm>
+
+#include "autograd/open_tapes.h"
 #include "autograd/parameter_access.h"
 #include "core/fail.h"
+#include "core/tensor_access.h"
 
 namespace spool {
 
-// `detach` gives each value an identity of its own, so that tapes never confuse two parameters.
 Parameter::Parameter(std::string name, const Tensor& value)
-    : state_(std::make_shared<detail::ParameterState>(
-          detail::ParameterState{std::move(name), detach(value)})) {}
-
-const std::string& Parameter::name() const { return state_->name; }
-
-Tensor Parameter::value() const {
-  return detail::ParameterJournal::read(detail::this_thread().journal, *this);
+    : state_(std::make_shared<detail::ParameterState>()) {
+  state_->name = std::move(name);
+  state_->set(value);
 }
 
+const std::string& Parameter::name() const& { return state_->name; }
+
+Tensor Parameter::value() const { return detail::hold(*this)->value; }
+
 void Parameter::assign(Tensor value) const {
-  if (value.spec() != state_->value.spec()) {
+  const detail::Held state(state_);
+  if (value.spec() != state->value.spec()) {
     detail::fail(name(), "it is {} and cannot be assigned {}; shape, dtype and device must match",
-                 state_->value.spec(), value.spec());
+                 state->value.spec(), value.spec());
   }
-  detail::ParameterJournal::write(detail::this_thread().journal, *this, detach(std::move(value)));
+  state->set(std::move(value));
 }
 
 namespace detail {
 
-Tensor& ParameterJournal::entry(const Parameter& parameter) {
-  for (auto& [known, value] : values_) {
-    if (known == parameter) return value;
-  }
-  return values_.emplace_back(parameter, read(enclosing_, parameter)).second;
+// With an identity for each value, tapes never confuse two parameters.
+void ParameterState::set(Tensor new_value) {
+  value = detach(std::move(new_value));
+  TensorAccess::set_stamp(value, parameter_stamp);
 }
 
-Tensor ParameterJournal::read(ParameterJournal* journal, const Parameter& parameter) {
-  for (; journal; journal = journal->enclosing_) {
-    const Tensor& noted = journal->entry(parameter);
-    if (journal->replaying_) return noted;
-  }
-  return ParameterAccess::stored(parameter);
-}
-
-void ParameterJournal::write(ParameterJournal* journal, const Parameter& parameter, Tensor value) {
-  for (; journal; journal = journal->enclosing_) {
-    Tensor& noted = journal->entry(parameter);
-    if (journal->replaying_) {
-      noted = std::move(value);
-      return;
-    }
-  }
-  ParameterAccess::stored(parameter) = std::move(value);
+HeldParameters::HeldParameters(std::vector<const Parameter*> parameters) {
+  std::ranges::sort(parameters, {},
+                    [](const Parameter* p) { return ParameterAccess::state(*p).get(); });
+  held_.reserve(parameters.size());
+  for (const Parameter* parameter : parameters) held_.push_back(hold(*parameter));
 }
 
 }  // namespace detail

@@ -2,45 +2,53 @@
 
 #include <spool/parameter.h>
 
-#include "autograd/thread_state.h"
+#include "autograd/shared_state.h"
 
 namespace spool::detail {
 
 struct ParameterState {
   std::string name;
+  /// An optimiser may overwrite it while TensorAccess::is_sole_owner holds, and must then `set` it.
   Tensor value;
+  /// Which call of a loader's reader made it, or 0.
+  uint64_t made_in_reader = this_thread().reader_call;
+  StateMutex mutex = {};
+
+  /// Takes a value of the same spec, under an identity of its own.
+  void set(Tensor new_value);
 };
 
 struct ParameterAccess {
-  /// The variable itself. An optimiser may overwrite it while TensorAccess::is_sole_owner holds,
-  /// and must then renew its identity.
-  static Tensor& stored(const Parameter& parameter) { return parameter.state_->value; }
+  static const std::shared_ptr<ParameterState>& state(const Parameter& parameter) {
+    return parameter.state_;
+  }
 };
 
-/// Lets a function run twice as if once. While it exists, this thread's reads and assignments of
-/// parameters go through it.
-class ParameterJournal {
+inline Held<ParameterState> hold(const Parameter& parameter) {
+  return Held(ParameterAccess::state(parameter));
+}
+
+/// Holds distinct parameters together, in an order that cannot deadlock.
+class HeldParameters {
+ public:
+  explicit HeldParameters(std::vector<const Parameter*> parameters);
+
+  ParameterState& operator[](const Parameter& parameter) const {
+    return Journal::find(this_thread().journal, ParameterAccess::state(parameter));
+  }
+
+ private:
+  std::vector<Held<ParameterState>> held_;
+};
+
+/// While it exists, this thread sees these values in the parameters, and changes no shared state.
+class ParameterJournal : Journal {
  public:
   using Values = std::vector<std::pair<Parameter, Tensor>>;
 
-  /// The first run: notes the value that each parameter had when it was first touched.
-  ParameterJournal() = default;
-  /// The second: parameters start from those values, and assignments reach nobody else.
-  explicit ParameterJournal(Values first_values)
-      : values_(std::move(first_values)), replaying_(true) {}
-
-  const Values& first_values() const { return values_; }
-
-  static Tensor read(ParameterJournal* journal, const Parameter& parameter);
-  static void write(ParameterJournal* journal, const Parameter& parameter, Tensor value);
-
- private:
-  Tensor& entry(const Parameter& parameter);
-
-  Values values_;
-  bool replaying_ = false;
-  ParameterJournal* enclosing_ = this_thread().journal;
-  ScopedValue<ParameterJournal*> installed_{this_thread().journal, this};
+  explicit ParameterJournal(const Values& values) : Journal(Entries{}) {
+    for (const auto& [parameter, value] : values) hold(parameter)->value = value;
+  }
 };
 
 }  // namespace spool::detail

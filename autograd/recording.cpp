@@ -1,36 +1,30 @@
 #include "autograd/recording.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
-#include <mutex>
 
+#include "autograd/elision.h"
 #include "autograd/primitives.h"
+#include "core/fail.h"
 
 namespace spool::detail {
-namespace {
 
-struct OpenSerials {
-  std::mutex mutex;
-  std::vector<uint64_t> serials;
-};
-
-OpenSerials& open_serials() {
-  static OpenSerials& open = *new OpenSerials;
-  return open;
+void throw_lost_gradient(const Gap& gap) {
+  if (gap.op) {
+    fail(gap.op,
+         "a tensor left the function by another way than its results, such as a capture, so its "
+         "gradient would be lost; return it too, or detach it");
+  }
+  fail("Tape",
+       "another thread computed a tensor from watched parameters, so its gradient would be lost; "
+       "compute it on the tape's thread, give that thread a tape of its own, or detach it");
 }
 
-}  // namespace
-
-bool is_open_anywhere(uint64_t serial) {
-  auto& [mutex, serials] = open_serials();
-  const std::scoped_lock lock(mutex);
-  return std::find(serials.begin(), serials.end(), serial) != serials.end();
-}
-
-Recording::Recording() : ThreadLink(this), serial_(this_thread().next_serial()) {
-  auto& [mutex, serials] = open_serials();
-  const std::scoped_lock lock(mutex);
-  serials.push_back(serial_);
+Recording::Recording(std::vector<uint64_t> parameter_ids)
+    : ThreadLink(this), serial_(this_thread().next_serial()) {
+  for (const uint64_t id : parameter_ids) slots_.insert(id);
+  opened_at_ = announce_tape(serial_, std::move(parameter_ids));
 }
 
 Recording::~Recording() {
@@ -41,16 +35,50 @@ Recording::~Recording() {
 void Recording::close() {
   if (!std::exchange(open_, false)) return;
   leave_thread();
-  auto& [mutex, serials] = open_serials();
-  const std::scoped_lock lock(mutex);
-  std::erase(serials, serial_);
+  withdraw_tape(serial_);
 }
 
 Tensor Recording::watch(const Tensor& x) {
   Tensor alias = identity(x);
+  if (tracks(alias) && !elision()) nodes_.back().is_watch = true;
   track(alias);
   if (TensorAccess::tape(alias) == 0) TensorAccess::set_tape(alias, serial_);
   return alias;
+}
+
+void Recording::admit_missed(const Tensor& x) {
+  const Gap gap{slot_count(), slot_count() + 1, nullptr};
+  // A second run would make another tensor, and no gradient would be seen to reach this one.
+  if (elision()) throw_lost_gradient(gap);
+  gaps_.reserve(std::bit_ceil(gaps_.size() + 1));
+  track(x);
+  gaps_.push_back(gap);
+}
+
+void Recording::begin_elision(Elision& elision) {
+  elided_.reserve(elided_.size() + 1);
+  if (elided_.empty()) gaps_.push_back({slot_count(), INT64_MAX, elision.op()});
+  elided_.push_back({&elision, slot_count()});
+}
+
+void Recording::end_elision() {
+  elided_.pop_back();
+  if (elided_.empty()) gaps_.back().end = slot_count();
+}
+
+void Recording::report_uses(Inputs tensors) const {
+  const auto [elision, first_slot] = elided_.back();
+  for (const Tensor& x : tensors) {
+    if (const int64_t slot = slot_of(x); slot != no_slot && slot < first_slot) elision->note_use(x);
+  }
+}
+
+void Recording::track_outputs(std::span<Tensor> outputs, bool bound_to_thread) {
+  for (Tensor& y : outputs) {
+    if (!is_floating(y.dtype())) continue;
+    track(y);
+    if (bound_to_thread) TensorAccess::set_tape(y, serial_);
+  }
 }
 
 uint64_t Recording::tracked_bits(Inputs inputs) const {
@@ -66,6 +94,11 @@ void Recording::record(const OpType& type, const void* op, Inputs inputs,
   const uint64_t wanted = tracked_bits(inputs);
   const auto carries_gradient = [](const Tensor& y) { return is_floating(y.dtype()); };
   if (wanted == 0 || std::none_of(outputs.begin(), outputs.end(), carries_gradient)) return;
+  if (elision()) {
+    report_uses(inputs);
+    track_outputs(outputs, !elision()->lends_to_threads());
+    return;
+  }
   const SavePlan save(type, op, wanted);
 
   // All that can throw comes first, so that a node is whole or absent.
@@ -73,11 +106,7 @@ void Recording::record(const OpType& type, const void* op, Inputs inputs,
                   static_cast<Edge*>(arena_.allocate(
                       (inputs.size() + outputs.size()) * sizeof(Edge), alignof(Edge))),
                   static_cast<int>(inputs.size()), static_cast<int>(outputs.size())};
-  for (Tensor& y : outputs) {
-    if (!carries_gradient(y)) continue;
-    track(y);
-    TensorAccess::set_tape(y, serial_);
-  }
+  track_outputs(outputs, true);
   if (nodes_.size() == nodes_.capacity()) nodes_.reserve(2 * nodes_.size() + 16);
   type.copy(node.op, op);
 

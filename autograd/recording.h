@@ -5,11 +5,14 @@
 
 #include <memory_resource>
 
+#include "autograd/open_tapes.h"
 #include "autograd/slot_table.h"
 #include "autograd/thread_state.h"
 #include "core/tensor_access.h"
 
 namespace spool::detail {
+
+class Elision;
 
 /// One input or output of a recorded op.
 struct Edge {
@@ -23,11 +26,19 @@ struct Node {
   Edge* edges;  ///< The inputs, then the outputs.
   int input_count;
   int output_count;
+  bool is_watch = false;  ///< Its output's gradient is asked for, so it outlasts the sweep.
 
   std::span<const Edge> inputs() const { return {edges, edges + input_count}; }
   std::span<const Edge> outputs() const {
     return {edges + input_count, edges + input_count + output_count};
   }
+};
+
+/// Slots of tensors that depend on what is watched, by ops that were not recorded.
+struct Gap {
+  int64_t begin;
+  int64_t end;
+  const char* op;  ///< The one whose function made them; null if another thread did.
 };
 
 /// What an op's `save` keeps when the inputs with a bit in `wanted` need gradients.
@@ -47,8 +58,8 @@ class SavePlan {
 
 class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
  public:
-  /// Opens it on this thread.
-  Recording();
+  /// Opens it on this thread, tracking the parameter values with these identities.
+  explicit Recording(std::vector<uint64_t> parameter_ids = {});
   ~Recording();
 
   /// Stops recording, and keeps the nodes.
@@ -66,6 +77,15 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   /// Tracks and returns an alias of `x`.
   Tensor watch(const Tensor& x);
 
+  /// Whether another thread made `x` from a parameter while this was open.
+  bool has_missed(const Tensor& x) const {
+    return TensorAccess::stamp(x) > parameter_stamp && was_made_elsewhere_since(x, opened_at_);
+  }
+  /// Tracks such a tensor as a gap. Call it on whatever is about to be used.
+  void admit(const Tensor& x) {
+    if (has_missed(x) && !tracks(x)) admit_missed(x);
+  }
+
   /// Appends a node if any input is tracked and any output is floating.
   void record(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs);
   /// Which inputs are tracked, as bits for SavePlan.
@@ -73,13 +93,32 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
 
   std::span<const Node> nodes() const { return nodes_; }
   void drop_last_node();
+  std::span<const Gap> gaps() const { return gaps_; }
+
+  /// Until the end, what ops make joins a gap, and what they use goes to `elision`. These nest.
+  void begin_elision(Elision& elision);
+  void end_elision();
+  Elision* elision() const { return elided_.empty() ? nullptr : elided_.back().elision; }
+  /// Tells that elision which of `tensors` were tracked before it began.
+  void report_uses(Inputs tensors) const;
 
  private:
+  struct Elided {
+    Elision* elision;
+    int64_t first_slot;
+  };
+
+  void admit_missed(const Tensor& x);
+  void track_outputs(std::span<Tensor> outputs, bool bound_to_thread);
+
   uint64_t serial_;
+  uint64_t opened_at_ = 0;
   bool open_ = true;
   SlotTable slots_;
   std::pmr::monotonic_buffer_resource arena_{tape_memory()};
   std::pmr::vector<Node> nodes_{tape_memory()};
+  std::vector<Gap> gaps_;
+  std::vector<Elided> elided_;
 };
 
 /// Calls `visit` on each recording that sees this thread's ops, innermost first.
@@ -92,7 +131,7 @@ void for_each_visible(const ThreadState& state, const Visit& visit) {
   }
 }
 
-/// Whether the recording with this serial is still open, on whichever thread.
-bool is_open_anywhere(uint64_t serial);
+/// Refuses a gradient that would pass through `gap`.
+[[noreturn]] void throw_lost_gradient(const Gap& gap);
 
 }  // namespace spool::detail

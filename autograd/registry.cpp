@@ -1,10 +1,10 @@
 #include "autograd/registry.h"
 
 #include <atomic>
-#include <mutex>
 
 #include "autograd/builtin_ops.h"
 #include "core/fail.h"
+#include "core/fork_safe_mutex.h"
 
 namespace spool {
 namespace {
@@ -31,7 +31,7 @@ class Registry {
   }
 
  private:
-  mutable std::mutex mutex_;
+  mutable detail::ForkSafeMutex mutex_;
   std::vector<std::string> names_;
 };
 

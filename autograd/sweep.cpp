@@ -98,11 +98,21 @@ void Sweep::run_and_free_nodes() {
     differentiate(recording_.nodes().back());
     recording_.drop_last_node();
   }
+  require_nothing_lost();
 }
 
 void Sweep::run_and_keep_nodes() {
   const std::span nodes = recording_.nodes();
   std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node& node) { differentiate(node); });
+  require_nothing_lost();
+}
+
+void Sweep::require_nothing_lost() const {
+  for (const Gap& gap : recording_.gaps()) {
+    for (int64_t slot = gap.begin; slot < std::min(gap.end, recording_.slot_count()); ++slot) {
+      if (gradients_[slot].defined()) throw_lost_gradient(gap);
+    }
+  }
 }
 
 Tensor Sweep::gradient(uint64_t id) const {
@@ -120,6 +130,23 @@ Tensor Sweep::take_accumulated(Backward& call, int input) {
   return std::move(call.sweep_.gradients_[call.input_edge(input).slot]);
 }
 
+Tensor Sweep::take_accumulated(Backward& call, int input, const OpType& view) {
+  Tensor total = take_accumulated(call, input);
+  if (total.defined() || !call.wants(input)) return total;
+  Sweep& sweep = call.sweep_;
+  if (sweep.viewed_slots_.empty()) {
+    sweep.viewed_slots_.assign(sweep.gradients_.size(), no_slot);
+    for (const Node& node : sweep.recording_.nodes()) {
+      if (node.type != &view) continue;
+      const int64_t source = node.inputs()[0].slot;
+      const int64_t origin = sweep.viewed_slots_[source];
+      sweep.viewed_slots_[node.outputs()[0].slot] = origin == no_slot ? source : origin;
+    }
+  }
+  const int64_t origin = sweep.viewed_slots_[call.input_edge(input).slot];
+  return origin == no_slot ? Tensor() : std::move(sweep.gradients_[origin]);
+}
+
 void Sweep::differentiate(const Node& node) {
   Backward call(node.type->name, *this, node.edges, node.input_count, node.output_count);
   bool reached = false;
@@ -130,9 +157,10 @@ void Sweep::differentiate(const Node& node) {
   }
   if (!reached) return;
   const ScopedValue blame(this_thread().backward_of, node.type->name);
+  const Tensor kept = node.is_watch ? call.grad() : Tensor();
   node.type->backward(node.op, call);
   for (const Edge& edge : node.outputs()) {
-    if (edge.slot != no_slot) gradients_[edge.slot] = Tensor();
+    if (edge.slot != no_slot) gradients_[edge.slot] = kept;
   }
 }
 
@@ -169,13 +197,13 @@ void backward_through(Backward& call,
 void backward_over(Backward& call, Recording& recording, Inputs leaves, Inputs outputs) {
   const char* const op = this_thread().backward_of;
   recording.close();
-  if (std::ssize(outputs) != call.output_count()) {
-    fail(op, "it gave {} outputs at first and {} when run again", call.output_count(),
-         outputs.size());
-  }
-  Sweep sweep(recording);
+  Sweep sweep(recording, Sweep::linear_for(call));
   for (int i = 0; i < call.output_count(); ++i) {
     if (call.has_grad(i)) sweep.seed(op, outputs[i], call.take_grad(i));
+  }
+  // Rules that add a small part to a large total can then do so in place.
+  for (int i = 0; i < call.input_count(); ++i) {
+    sweep.seed(op, leaves[i], Sweep::take_accumulated(call, i));
   }
   sweep.run_and_free_nodes();
   for (int i = 0; i < call.input_count(); ++i) {

@@ -25,16 +25,23 @@ class Sweep {
   /// Removes and returns what other uses of an input have added so far, or an undefined tensor, so
   /// that a kernel can add to it. The rule must then include it in `add_gradient`.
   static Tensor take_accumulated(Backward& call, int input);
+  /// The same, or else that of the tensor from which ops of type `view` made the input, in that
+  /// tensor's shape. Their gradient must be a reshape, and `view` the same in every call.
+  static Tensor take_accumulated(Backward& call, int input, const OpType& view);
+  /// That of the sweep which made `call`.
+  static const Recording* linear_for(const Backward& call) { return call.sweep_.linear_for_; }
 
  private:
   friend class spool::Backward;
 
   void differentiate(const Node& node);
   void accumulate(int64_t slot, Tensor value);
+  void require_nothing_lost() const;
 
   Recording& recording_;
   const Recording* linear_for_;
   std::pmr::vector<Tensor> gradients_;
+  std::pmr::vector<int64_t> viewed_slots_{tape_memory()};  ///< By slot, once it is needed.
 };
 
 /// `cotangent` if there is one, or else ones for an output of one element.

@@ -29,16 +29,17 @@ void require_watchable(std::string_view subject, const Tensor& x) {
 
 }  // namespace
 
-Tape::Tape(const std::vector<Parameter>& parameters)
-    : recording_(std::make_unique<detail::Recording>()) {
+Tape::Tape(const std::vector<Parameter>& parameters) {
   parameters_.reserve(parameters.size());
+  std::vector<uint64_t> ids;
+  ids.reserve(parameters.size());
   for (const Parameter& parameter : parameters) {
     const Tensor value = parameter.value();
     require_watchable(parameter.name(), value);
-    if (recording_->tracks(value)) continue;
-    recording_->track(value);
-    parameters_.emplace_back(parameter, TensorAccess::id(value));
+    ids.push_back(TensorAccess::id(value));
+    parameters_.emplace_back(parameter, ids.back());
   }
+  recording_ = std::make_unique<detail::Recording>(std::move(ids));
 }
 
 Tape::~Tape() = default;
@@ -59,6 +60,7 @@ Gradients Tape::gradient(const Tensor& output, const GradientOptions& options) {
       fail(parameter.name(), "it changed while a tape was watching it; take the gradient first");
     }
   }
+  recording_->admit(output);
   detail::Sweep sweep(*recording_);
   sweep.seed(caller, output, detail::cotangent_or_one(caller, output, options.cotangent));
   recording_->close();
@@ -68,7 +70,7 @@ Gradients Tape::gradient(const Tensor& output, const GradientOptions& options) {
   gradients.entries_.reserve(parameters_.size());
   for (const auto& [parameter, id] : parameters_) {
     if (Tensor found = sweep.gradient(id); found.defined()) {
-      gradients.entries_.push_back({parameter, std::move(found)});
+      gradients.put(parameter, std::move(found));
     } else if (!options.allow_unused) {
       fail(caller,
            "the output does not depend on parameter '{}'; use it while the tape records, "
@@ -77,7 +79,7 @@ Gradients Tape::gradient(const Tensor& output, const GradientOptions& options) {
     }
   }
   for (const Tensor& watched : watched_) {
-    gradients.watched_.emplace_back(TensorAccess::id(watched), sweep.gradient_or_zeros(watched));
+    gradients.watched_.emplace(TensorAccess::id(watched), sweep.gradient_or_zeros(watched));
   }
   return gradients;
 }
@@ -91,7 +93,7 @@ Tensor detach(Tensor x) {
 bool is_tracked(const Tensor& x) {
   bool tracked = false;
   detail::for_each_visible(detail::this_thread(), [&](const detail::Recording& recording) {
-    tracked |= recording.tracks(x);
+    tracked |= !recording.elision() && (recording.tracks(x) || recording.has_missed(x));
   });
   return tracked && x.defined();
 }

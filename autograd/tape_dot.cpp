@@ -33,6 +33,7 @@ std::string Tape::to_dot() const {
   std::vector<std::string> source(recording_->slot_count());
   const auto add_leaf = [&](uint64_t id, std::string_view label) {
     const int64_t slot = recording_->slot_of(id);
+    if (!source[slot].empty()) return;
     source[slot] = fmt::format("leaf{}", slot);
     dot += fmt::format("  {} [label=\"{}\"];\n", source[slot], dot_escaped(label));
   };
@@ -43,12 +44,17 @@ std::string Tape::to_dot() const {
     const std::string name = fmt::format("op{}", &node - recording_->nodes().data());
     dot += fmt::format("  {} [shape=box, label=\"{}\"];\n", name, dot_escaped(node.type->name));
     for (const auto& [value, slot] : node.inputs()) {
-      if (slot == detail::no_slot) continue;
+      if (slot == detail::no_slot || source[slot].empty()) continue;
       dot += fmt::format("  {} -> {} [label=\" {}\"];\n", source[slot], name,
                          TensorAccess::remembered_spec(value));
     }
     for (const detail::Edge& output : node.outputs()) {
-      if (output.slot != detail::no_slot && source[output.slot].empty()) source[output.slot] = name;
+      if (output.slot == detail::no_slot) continue;
+      if (node.is_watch) {
+        dot += fmt::format("  {} -> {};\n", name, source[output.slot]);
+      } else {
+        source[output.slot] = name;
+      }
     }
   }
   return dot + "}\n";

@@ -7,8 +7,8 @@
 
 namespace spool::detail {
 
+class Journal;
 class OpObserver;
-class ParameterJournal;
 class Recording;
 
 struct ThreadState {
@@ -16,8 +16,9 @@ struct ThreadState {
   uint64_t last_serial = 0;
   uint64_t paused_through = 0;  ///< Recordings with a serial up to this one are hidden.
   OpObserver* observer = nullptr;
-  ParameterJournal* journal = nullptr;
+  Journal* journal = nullptr;
   const char* backward_of = nullptr;  ///< The op whose gradient rule is running.
+  uint64_t reader_call = 0;           ///< A serial for the running call of a loader's reader, or 0.
 
   /// Serials rise on each thread, and their high bits tell threads apart.
   uint64_t next_serial();

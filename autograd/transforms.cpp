@@ -41,6 +41,7 @@ struct Trace {
     }
     outputs = f(inputs);
     if (!std::ranges::all_of(outputs, &Tensor::defined)) detail::throw_undefined_tensor();
+    for (const Tensor& y : outputs) recording.admit(y);
     recording.close();
   }
 

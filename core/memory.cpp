@@ -126,7 +126,7 @@ void Memory::shrink_cache_to(int64_t bytes) noexcept {
     const int64_t capacity = class_bytes(static_cast<int>(oldest - idle_.begin()));
     mark_usable(oldest->front().address, capacity, capacity);
     system_release(oldest->front().address, capacity);
-    oldest->erase(oldest->begin());
+    oldest->pop_front();
     cached_bytes_ -= capacity;
   }
 }

@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <cstddef>
-#include <mutex>
+#include <deque>
 #include <vector>
+
+#include "core/fork_safe_mutex.h"
 
 namespace spool::detail {
 
@@ -54,8 +56,8 @@ class SPOOL_API Memory {
   int64_t cache_limit() const;
 
   Device device_;
-  mutable std::mutex mutex_;
-  std::vector<std::vector<IdleBlock>> idle_;
+  mutable ForkSafeMutex mutex_;
+  std::vector<std::deque<IdleBlock>> idle_;
   uint64_t clock_ = 0;
   int64_t cached_bytes_ = 0;
   int64_t system_allocations_ = 0;

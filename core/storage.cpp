@@ -43,6 +43,7 @@ void TensorAccess::renew_identity(Tensor& x) {
   if (next % run_length == 0) next = next_run.fetch_add(1) * run_length;
   x.id_ = next++;
   x.tape_ = 0;
+  x.stamp_ = 0;
 }
 
 Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {

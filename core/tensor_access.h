@@ -34,6 +34,9 @@ struct SPOOL_API TensorAccess {
   /// The serial number of the outermost tape that recorded `x`, or 0.
   static uint64_t tape(const Tensor& x) { return x.tape_; }
   static void set_tape(Tensor& x, uint64_t tape) { x.tape_ = tape; }
+  /// What autograd/open_tapes.h notes of where `x` comes from, or 0.
+  static uint64_t stamp(const Tensor& x) { return x.stamp_; }
+  static void set_stamp(Tensor& x, uint64_t stamp) { x.stamp_ = stamp; }
 
   /// An undefined tensor that remembers `x`'s spec and identity but keeps no memory alive.
   static Tensor without_values(const Tensor& x) {

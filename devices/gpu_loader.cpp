@@ -10,13 +10,14 @@
 #include <map>
 
 #include "core/fail.h"
+#include "core/fork_safe_mutex.h"
 
 namespace spool {
 namespace kernels {
 namespace {
 
 struct StartedGpus {
-  std::mutex mutex;
+  detail::ForkSafeMutex mutex;
   const GpuModule* module = nullptr;
   std::map<int, Gpu*> by_index;
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "autograd/shared_state.h"
+
 namespace spool::detail {
 
 /// Reaches the state behind a Scope, ParameterStore, Optimizer, DataLoader or Metrics.
@@ -7,6 +9,11 @@ struct NnAccess {
   template <class Handle>
   static auto& state(const Handle& handle) {
     return *handle.state_;
+  }
+  /// The same, locked, for an Optimizer or a DataLoader.
+  template <class Handle>
+  static auto hold(const Handle& handle) {
+    return Held(handle.state_);
   }
 };
 

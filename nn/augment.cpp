@@ -8,23 +8,15 @@
 #include "nn/loader_state.h"
 
 namespace spool::detail {
+namespace {
 
-Tensor augment(const Tensor& images, const std::vector<int64_t>& samples, const EpochPlan& plan,
-               int64_t max_shift) {
-  if (images.rank() != 3 && images.rank() != 4) {
-    fail("DataLoader", "flip and max_shift need images, [N,H,W] or [N,H,W,C], but a batch is {}",
-         images.shape());
-  }
+/// Where in the padded batch each pixel of the result comes from, as [count, height, width].
+Tensor pixel_sources(const Tensor& images, const std::vector<int64_t>& samples,
+                     const EpochPlan& plan, int64_t max_shift) {
   const int64_t count = images.dim(0);
   const int64_t height = images.dim(1);
   const int64_t width = images.dim(2);
-  if (max_shift > 0 && max_shift >= std::min(height, width)) {
-    fail("DataLoader", "max_shift {} could move a whole {}x{} image out of view; is {} NCHW?",
-         max_shift, height, width, images.shape());
-  }
-  if (images.numel() == 0) return images;
-
-  // A pixel's place in the padded batch is the start of its row plus its column.
+  // A pixel's place is the start of its row plus its column.
   std::vector<int64_t> rows;
   std::vector<int64_t> columns;
   const int64_t padded_height = height + 2 * max_shift;
@@ -38,11 +30,58 @@ Tensor augment(const Tensor& images, const std::vector<int64_t>& samples, const 
     }
     for (int64_t x = 0; x < width; ++x) columns.push_back(left + (flipped ? width - 1 - x : x));
   }
-  const Tensor places = to(tensor(rows, {count, height, 1}), images.device()) +
-                        to(tensor(columns, {count, 1, width}), images.device());
+  return to(tensor(rows, {count, height, 1}), images.device()) +
+         to(tensor(columns, {count, 1, width}), images.device());
+}
+
+Tensor gather_pixels(const Tensor& maps, const Tensor& sources, int64_t max_shift) {
+  if (maps.numel() == 0) return maps;
   const Tensor padded =
-      pad(reshape(images, {count, height, width, -1}), {0, max_shift, max_shift, 0});
-  return reshape(take(reshape(padded, {-1, padded.dim(-1)}), places), images.shape());
+      pad(reshape(maps, {maps.dim(0), maps.dim(1), maps.dim(2), -1}), {0, max_shift, max_shift, 0});
+  return reshape(take(reshape(padded, {-1, padded.dim(-1)}), to(sources, maps.device())),
+                 maps.shape());
+}
+
+Tensor move_targets(const Tensor& targets, const Tensor& sources, int64_t max_shift) {
+  if (!targets.defined() || targets.rank() < 3) return targets;
+  const int64_t height = sources.dim(1);
+  const int64_t width = sources.dim(2);
+  if (targets.dim(1) == height && targets.dim(2) == width) {
+    return gather_pixels(targets, sources, max_shift);
+  }
+  if (targets.rank() == 4 && targets.dim(2) == height && targets.dim(3) == width) {
+    const Tensor moved = gather_pixels(transpose(targets, {0, 2, 3, 1}), sources, max_shift);
+    return transpose(moved, {0, 3, 1, 2});
+  }
+  // Anything smaller is more likely a table, of boxes say, than a map.
+  constexpr int64_t least_map_side = 5;
+  if (std::min(targets.dim(1), targets.dim(2)) >= least_map_side &&
+      targets.dim(1) * width == targets.dim(2) * height) {
+    fail("DataLoader",
+         "targets {} look like maps of the {}x{} images at another scale, which flip and max_shift "
+         "cannot move with them; augment both in a reader, or flatten targets that must stay put",
+         targets.shape(), height, width);
+  }
+  return targets;
+}
+
+}  // namespace
+
+Batch augment(const Batch& batch, const std::vector<int64_t>& samples, const EpochPlan& plan,
+              int64_t max_shift) {
+  const Tensor& images = batch.inputs;
+  if (images.rank() != 3 && images.rank() != 4) {
+    fail("DataLoader", "flip and max_shift need images, [N,H,W] or [N,H,W,C], but a batch is {}",
+         images.shape());
+  }
+  if (max_shift > 0 && max_shift >= std::min(images.dim(1), images.dim(2))) {
+    fail("DataLoader", "max_shift {} could move a whole {}x{} image out of view; is {} NCHW?",
+         max_shift, images.dim(1), images.dim(2), images.shape());
+  }
+  if (images.numel() == 0) return batch;
+  const Tensor sources = pixel_sources(images, samples, plan, max_shift);
+  return {gather_pixels(images, sources, max_shift),
+          move_targets(batch.targets, sources, max_shift)};
 }
 
 }  // namespace spool::detail

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autograd/parameter_access.h"
 #include "nn/access.h"
 #include "nn/as_layer.h"
 #include "nn/settings.h"
@@ -210,9 +211,10 @@ Tensor BatchNorm::train(Tensor x) const {
          batch.y.shape());
   }
   if (count > 1) {
+    const detail::HeldParameters held({&running_mean_, &running_var_});
     const auto blend = [&](const Parameter& running, Tensor latest, double weight) {
-      running.assign(
-          detail::weighted_sum(running.value(), 1 - momentum_, std::move(latest), weight));
+      held[running].set(
+          detail::weighted_sum(held[running].value, 1 - momentum_, std::move(latest), weight));
     };
     const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
     blend(running_mean_, std::move(batch.mean), momentum_);

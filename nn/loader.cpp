@@ -12,6 +12,7 @@
 namespace spool {
 
 using detail::fail;
+using detail::Held;
 using detail::LoaderState;
 
 namespace {
@@ -63,7 +64,7 @@ std::vector<int64_t> next_samples(const LoaderState& state) {
   int64_t place = start + rank * each + std::min(rank, odd);
   std::vector<int64_t> samples(each + (rank < odd));
   for (int64_t& sample : samples) {
-    sample = state.plan.order.empty() ? place : state.plan.order[place];
+    sample = state.plan->order.empty() ? place : state.plan->order[place];
     ++place;
   }
   return samples;
@@ -87,6 +88,14 @@ Tensor stack_samples(const char* what, const std::vector<Tensor>& parts,
   return parts.front().defined() ? stack(parts) : Tensor();
 }
 
+Sample read_sample(const LoaderState& state, int64_t index) {
+  detail::ThreadState& thread = detail::this_thread();
+  const detail::ScopedValue reading(thread.reader_call, thread.next_serial());
+  const Generator random =
+      loader_generator(state.options.seed, state.plan->epoch, first_sample + index);
+  return without_recording([&] { return (*state.read)(index, random); });
+}
+
 Batch read_samples(const LoaderState& state, const std::vector<int64_t>& samples) {
   if (samples.empty()) {
     // Only a real sample can tell an empty batch's shape.
@@ -97,9 +106,7 @@ Batch read_samples(const LoaderState& state, const std::vector<int64_t>& samples
   std::vector<Tensor> targets(samples.size());
   cpu::parallel_for(std::ssize(samples), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const Generator random =
-          loader_generator(state.options.seed, state.plan.epoch, first_sample + samples[i]);
-      Sample sample = without_recording([&] { return state.read(samples[i], random); });
+      Sample sample = read_sample(state, samples[i]);
       if (!sample.input.defined()) fail("DataLoader", "sample {} has no input", samples[i]);
       inputs[i] = std::move(sample.input);
       targets[i] = std::move(sample.target);
@@ -117,10 +124,30 @@ Batch make_batch(const LoaderState& state) {
   for (Tensor* part : {&batch.inputs, &batch.targets}) {
     if (options.device && part->defined()) *part = to(std::move(*part), *options.device);
   }
-  if (options.flip || options.max_shift > 0) {
-    batch.inputs = detail::augment(batch.inputs, samples, state.plan, options.max_shift);
+  if (!options.flip && options.max_shift == 0) return batch;
+  return detail::augment(batch, samples, *state.plan, options.max_shift);
+}
+
+/// The batch at `position`, or else the next. The loader moves past it unless that fails.
+Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64_t> position) {
+  const LoaderState taken = [&] {
+    const Held state(shared);
+    state->position = position.value_or(state->position);
+    const int64_t epoch = state->position / count_batches(*state);
+    if (!state->plan || state->plan->epoch != epoch) {
+      state->plan = std::make_shared<const detail::EpochPlan>(plan_epoch(*state, epoch));
+    }
+    LoaderState copy = *state;
+    ++state->position;
+    return copy;
+  }();
+  try {
+    return without_recording([&] { return make_batch(taken); });
+  } catch (...) {
+    const Held state(shared);
+    if (state->position == taken.position + 1) state->position = taken.position;
+    throw;
   }
-  return batch;
 }
 
 std::shared_ptr<LoaderState> new_loader(int64_t size, const LoaderOptions& options) {
@@ -157,29 +184,42 @@ DataLoader::DataLoader(const Tensor& inputs, const Tensor& targets, const Loader
 DataLoader::DataLoader(int64_t size, SampleReader read, const LoaderOptions& options)
     : state_(new_loader(size, options)) {
   if (!read) fail("DataLoader", "the function that reads samples is empty");
-  state_->read = std::move(read);
+  state_->read = std::make_shared<const SampleReader>(std::move(read));
 }
 
 int64_t DataLoader::batches_per_epoch() const { return count_batches(*state_); }
 
-int64_t DataLoader::position() const { return state_->position; }
+int64_t DataLoader::position() const { return Held(state_)->position; }
 
 void DataLoader::seek(int64_t position) {
   if (position < 0 || position > detail::last_position) {
     fail("DataLoader", "position {} is not in [0, {}]", position, detail::last_position);
   }
-  state_->position = position;
+  Held(state_)->position = position;
 }
 
 int64_t DataLoader::last_batch_size() const {
-  return position() == 0 ? 0 : batch_extent(*state_, position() - 1).second;
+  const Held state(state_);
+  return state->position == 0 ? 0 : batch_extent(*state, state->position - 1).second;
 }
 
-Batch DataLoader::next() {
-  if (state_->plan.epoch != epoch()) state_->plan = plan_epoch(*state_, epoch());
-  Batch batch = without_recording([&] { return make_batch(*state_); });
-  ++state_->position;
-  return batch;
+Batch DataLoader::next() { return take_batch(state_, std::nullopt); }
+
+Batch DataLoader::Iterator::operator*() const { return take_batch(state_, position_); }
+
+DataLoader::Iterator& DataLoader::Iterator::operator++() {
+  // A batch that was passed over counts as handed out.
+  if (const Held state(state_); state->position == position_) ++state->position;
+  ++position_;
+  --left_;
+  return *this;
 }
+
+DataLoader::Iterator DataLoader::begin() {
+  const int64_t first = position();
+  return {state_, first, batches_per_epoch() - first % batches_per_epoch()};
+}
+
+DataLoader::Iterator DataLoader::end() { return {state_, position(), 0}; }
 
 }  // namespace spool

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "autograd/shared_state.h"
 #include "devices/kernels/update.h"
 
 namespace spool::detail {
@@ -40,11 +41,18 @@ struct OptimizerState {
   int64_t steps = 0;
   double rate_scale = 1;
   std::map<std::string, OptimizerSlot> slots = {};
+  StateMutex mutex = {};
 
   bool has_first(const OptimizerSlot& slot) const {
     return rule == kernels::UpdateRule::adam || groups[slot.group].momentum != 0;
   }
   bool has_second() const { return rule != kernels::UpdateRule::sgd; }
+  /// Makes one if need be. Refuses a second parameter of the same name.
+  OptimizerSlot& slot_for(const Parameter& parameter);
 };
+
+/// Updates the parameters, with every group's learning rate times `factor`, or else changes
+/// nothing.
+void take_step(OptimizerState& state, const Gradients& gradients, double factor);
 
 }  // namespace spool::detail

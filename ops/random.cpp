@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "autograd/parameter_access.h"
 #include "ops/checks.h"
 #include "ops/families.h"
 
@@ -44,12 +45,19 @@ Tensor generator_position(uint64_t seed, uint64_t draws) {
 
 Tensor draw_tensor(const Generator& generator, const TensorSpec& spec, Distribution distribution,
                    const std::array<double, 2>& parameters = {}) {
-  const Tensor position = generator.state().value();
+  const Held state = hold(generator.state());
+  if (const uint64_t reader = this_thread().reader_call;
+      reader != 0 && reader != state->made_in_reader) {
+    fail("DataLoader",
+         "its reader draws from a Generator that it did not make, so what a sample gets would "
+         "depend on the threads; draw from the reader's own argument, `random`");
+  }
+  const Tensor& position = state->value;
   const auto seed = static_cast<uint64_t>(position.values<int64_t>()[0]);
   const auto draws = static_cast<uint64_t>(position.values<int64_t>()[1]);
   const uint64_t key = seed ^ scatter_stream(generator.stream());
   Tensor drawn = apply_op(RandomOp{spec, distribution, parameters, key, draws});
-  generator.state().assign(generator_position(seed, draws + 1));
+  state->set(generator_position(seed, draws + 1));
   return drawn;
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "autograd/sweep.h"
 #include "ops/building_blocks.h"
 #include "ops/families.h"
 #include "ops/strided.h"
@@ -47,6 +48,13 @@ struct ReshapeOp {
 };
 
 }  // namespace
+
+Tensor take_gradient_so_far(Backward& call) {
+  Tensor total = Sweep::take_accumulated(call, 0, op_type<ReshapeOp>);
+  const Shape& shape = call.input_spec(0).shape;
+  if (!total.defined() || total.shape() == shape) return total;
+  return reshape(std::move(total), shape);
+}
 
 OpTypes reshape_ops() { return op_types<ReshapeOp>(); }
 

@@ -14,10 +14,16 @@ namespace {
 struct SliceOp {
   static constexpr const char* name = "slice";
   Selection selection;
+  bool may_share = true;
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), selection.shape); }
   void forward(Forward& call) const {
-    call.set_output(0, read_selection(call.input(0), selection));
+    Tensor part = read_selection(call.input(0), selection);
+    if (may_share || TensorAccess::is_sole_owner(part)) {
+      call.set_output(0, std::move(part));
+    } else {
+      write_selection(call.output_data(), {part.shape(), row_major_strides(part.shape())}, part);
+    }
   }
   void backward(Backward& call) const;
 };
@@ -47,10 +53,6 @@ struct PadOp {
   }
 };
 
-void SliceOp::backward(Backward& call) const {
-  call.add_gradient(0, apply_op(PadOp{selection, call.input_spec(0).shape}, call.take_grad()));
-}
-
 struct SliceUpdateOp {
   static constexpr const char* name = "slice_update";
   static constexpr unsigned overwritable_inputs = 0b1;
@@ -66,11 +68,24 @@ struct SliceUpdateOp {
   }
 
   void backward(Backward& call) const {
-    if (call.wants(1)) call.add_gradient(1, apply_op(SliceOp{selection}, call.grad()));
+    // A part that shared the whole's storage would keep that from being overwritten below.
+    const SliceOp copy_out{selection, !call.wants(0)};
+    if (call.wants(1)) call.add_gradient(1, apply_op(copy_out, call.grad()));
     if (call.wants(0))
       call.add_gradient(0, apply_op(*this, call.take_grad(), filled(call.input_spec(1), 0)));
   }
 };
+
+void SliceOp::backward(Backward& call) const {
+  Tensor total = take_gradient_so_far(call);
+  if (!total.defined()) {
+    call.add_gradient(0, apply_op(PadOp{selection, call.input_spec(0).shape}, call.take_grad()));
+    return;
+  }
+  // Each further slice of one tensor then costs its own size, not the whole's.
+  Tensor part = add_alike(apply_op(*this, total), call.take_grad());
+  call.add_gradient(0, apply_op(SliceUpdateOp{selection}, std::move(total), std::move(part)));
+}
 
 }  // namespace
 

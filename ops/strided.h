@@ -32,6 +32,11 @@ void write_selection(void* whole, const Selection& selection, const Tensor& part
 std::vector<Tensor> read_selections(const Tensor& x, std::span<const Selection> selections);
 void write_selections(void* whole, std::span<const Selection> selections, Inputs parts);
 
+/// Removes and returns what input 0's gradient has gathered so far, or an undefined tensor. A rule
+/// that adds a small part to it in place keeps a loop over the parts linear, even one that reshapes
+/// the whole each time.
+Tensor take_gradient_so_far(Backward& call);
+
 /// Makes output 0 start as a copy of input 0, at no cost when it has taken over that buffer.
 void* output_over_first_input(Forward& call);
 

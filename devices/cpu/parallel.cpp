@@ -4,14 +4,17 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
 #include <spool/runtime.h>
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "core/fail.h"
+#include "core/fork_safe_mutex.h"
 
 namespace spool {
 namespace {
@@ -23,9 +26,35 @@ struct ThreadChoice {
   std::optional<tbb::task_arena> arena;
 };
 
-ThreadChoice& thread_choice() {
-  static ThreadChoice& choice = *new ThreadChoice;
-  return choice;
+struct Threading {
+  detail::ForkSafeMutex mutex;
+  /// Shared with the running kernels, so that it may be replaced meanwhile.
+  std::shared_ptr<ThreadChoice> choice = std::make_shared<ThreadChoice>();
+  bool has_used_tbb = false;
+  /// A forked child has none of TBB's threads, and may find their locks held.
+  bool has_lost_tbb = false;
+};
+
+Threading& threading() {
+  static Threading& state = *new Threading;
+  return state;
+}
+
+[[maybe_unused]] const int fork_handler =
+    (threading(),
+     pthread_atfork(nullptr, nullptr, [] { threading().has_lost_tbb = threading().has_used_tbb; }));
+
+/// Null if TBB must be left alone.
+std::shared_ptr<ThreadChoice> thread_choice() {
+  Threading& state = threading();
+  const std::scoped_lock lock(state.mutex);
+  state.has_used_tbb = true;
+  return state.has_lost_tbb ? nullptr : state.choice;
+}
+
+int thread_count(const ThreadChoice* choice) {
+  if (!choice) return 1;
+  return choice->arena ? choice->arena->max_concurrency() : tbb::this_task_arena::max_concurrency();
 }
 
 /// One thread's share of a loop. It is taken in shrinking bites, so that most of it runs as a few
@@ -70,22 +99,21 @@ void set_num_threads(int count) {
     detail::fail("set_num_threads", "{} is not between 1 and {}; 0 means every core", count,
                  most_threads);
   }
-  ThreadChoice& choice = thread_choice();
-  choice.arena.reset();
-  choice.oversubscription.reset();
+  if (!thread_choice()) return;
+  auto choice = std::make_shared<ThreadChoice>();
   if (count > tbb::info::default_concurrency()) {
-    choice.oversubscription.emplace(tbb::global_control::max_allowed_parallelism, count);
+    choice->oversubscription.emplace(tbb::global_control::max_allowed_parallelism, count);
   }
-  if (count > 0) choice.arena.emplace(count);
+  if (count > 0) choice->arena.emplace(count);
+  const std::scoped_lock lock(threading().mutex);
+  threading().choice.swap(choice);
 }
 
-int num_threads() {
-  const auto& arena = thread_choice().arena;
-  return arena ? arena->max_concurrency() : tbb::this_task_arena::max_concurrency();
-}
+int num_threads() { return thread_count(thread_choice().get()); }
 
 void cpu::run_in_parallel(int64_t count, int64_t grain, RangeBody body) {
-  const int threads = num_threads();
+  const std::shared_ptr<ThreadChoice> choice = thread_choice();
+  const int threads = thread_count(choice.get());
   if (threads == 1) {
     body(0, count);
     return;
@@ -98,7 +126,7 @@ void cpu::run_in_parallel(int64_t count, int64_t grain, RangeBody body) {
     // Otherwise a waiting thread could steal a user's task and run it under this thread's tape.
     tbb::this_task_arena::isolate([&] { run_in_shares(count, grain, threads, body, context); });
   };
-  if (auto& arena = thread_choice().arena) {
+  if (auto& arena = choice->arena) {
     arena->execute(run);
   } else {
     run();

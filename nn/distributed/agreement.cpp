@@ -52,6 +52,7 @@ std::string describe_for_ranks(const TensorSpec& spec) {
 double agree(const Job& job, const char* call, const std::vector<std::string>& items,
              double weight) {
   if (!job.uses_mpi()) return weight;
+  const auto turn = take_turn(job);
   struct Intent {
     std::size_t hash;
     double weight;

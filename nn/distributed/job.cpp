@@ -96,6 +96,14 @@ Job join_job() {
 
 }  // namespace
 
+std::unique_lock<std::recursive_mutex> take_turn(const Job& job) {
+  if (!job.uses_mpi()) return {};
+  static std::recursive_mutex mutex;
+  std::unique_lock turn(mutex, std::try_to_lock);
+  if (!turn) fail("ProcessGroup", "two threads are calling it at once; use it from one at a time");
+  return turn;
+}
+
 const Job& this_job() {
   static const Job job = join_job();
   return job;

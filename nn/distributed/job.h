@@ -4,6 +4,7 @@
 #include <mpi.h>
 #include <sys/types.h>
 
+#include <mutex>
 #include <vector>
 
 namespace spool::detail {
@@ -21,6 +22,10 @@ struct Job {
   /// False in a process that no launcher started. A launched job of one rank does use MPI and NCCL.
   bool uses_mpi() const { return world != MPI_COMM_NULL; }
 };
+
+/// Held through a call that talks to other ranks. Calls from two threads at once would reach each
+/// rank in an order of its own, so the second is refused.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> take_turn(const Job& job);
 
 /// Joins the job on the first call.
 const Job& this_job();

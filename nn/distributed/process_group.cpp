@@ -111,6 +111,7 @@ void ProcessGroup::broadcast(const ParameterStore& store) const {
   std::vector<std::string> items;
   items.reserve(entries.size());
   for (const auto& entry : entries) items.push_back(describe_parameter(entry.parameter));
+  const auto turn = detail::take_turn(*job_);
   detail::agree(*job_, "broadcast", items);
   require_own_streams(*job_, store);
   for (const auto& entry : entries) {
@@ -153,6 +154,7 @@ Gradients ProcessGroup::average(Gradients gradients) const {
   if (!job_->uses_mpi()) return gradients;
   std::vector<std::string> items;
   for (const auto& entry : gradients) items.push_back(describe_parameter(entry.parameter));
+  const auto turn = detail::take_turn(*job_);
   detail::agree(*job_, "average", items);
   for (Bucket& bucket : fill_buckets(gradients)) {
     // Each bucket's old gradients go before the next is made.

@@ -34,11 +34,13 @@ Tensor sum_agreed(const Job& job, Tensor x) {
 }
 
 Tensor sum_over_ranks(const Job& job, const char* call, Tensor x) {
+  const auto turn = take_turn(job);
   agree(job, call, {describe_for_ranks(x.spec())});
   return sum_agreed(job, std::move(x));
 }
 
 WeightedMean mean_over_ranks(const Job& job, const char* call, Tensor x, double weight) {
+  const auto turn = take_turn(job);
   const double total = agree(job, call, {describe_for_ranks(x.spec())}, weight);
   if (weight == 0) {
     // Unlike new zeros this stays on the tape, so this rank's backward pass meets the others'.

@@ -133,6 +133,26 @@ TEST_CASE("a tape keeps only what gradients need") {
   CHECK(tensors_kept == 1);
 }
 
+TEST_CASE("the gradient of a loop over time steps fills the whole tensor a fixed number of times") {
+  const auto whole_passes = [](int64_t steps) {
+    const auto loop = [steps](const Tensor& x) {
+      Tensor y = zeros_like(x);
+      for (int64_t t = 0; t < steps; ++t) {
+        y = slice_update(std::move(y), slice(x, t, t + 1) * slice(flatten(x), 8 * t, 8 * t + 8),
+                         {t, 0});
+      }
+      return sum(y);
+    };
+    const Tensor x = ones({steps, 8}, {.device = device_under_test()});
+    const Profiler profiler;
+    CHECK(has_same_bits(grad([&](const Tensor& t) { return sum(grad(loop)(t)); })(x), x * 2));
+    int64_t passes = 0;
+    for (const OpProfile& op : profiler.ops()) passes += op.op == "pad" ? op.calls : 0;
+    return passes;
+  };
+  CHECK(whole_passes(200) == whole_passes(20));
+}
+
 TEST_CASE("one thread's pause does not reach another") {
   double slope = 0;
   without_recording(

@@ -74,6 +74,53 @@ TEST_CASE("a loop after a break carries on") {
   CHECK(rest_of_epoch(loader) == Numbers{8, 9});
 }
 
+TEST_CASE("a loop over iterators ends with the epoch, whether or not it reads each batch") {
+  DataLoader loader = ten_numbers({.batch_size = 5});
+  for (const bool reads : {true, false, true}) {
+    int rounds = 0;
+    for (auto it = loader.begin(); it != loader.end() && rounds < 9; ++it, ++rounds) {
+      if (reads) CHECK(min((*it).inputs).item() == 5 * rounds);
+    }
+    CHECK(rounds == 2);
+  }
+  CHECK(loader.epoch() == 3);
+}
+
+TEST_CASE("a target with the image's height and width moves with it") {
+  const Tensor images = on_device(random_tensor({20, 10, 12, 1}, 1));
+  const auto batch = [&](const Tensor& targets, int64_t max_shift = 2) {
+    return DataLoader(images, targets, {.batch_size = 20, .flip = true, .max_shift = max_shift})
+        .next();
+  };
+  for (const int64_t max_shift : {0, 2}) {
+    for (const Ints& shape : {Ints{20, 10, 12}, Ints{20, 10, 12, 1}, Ints{20, 1, 10, 12}}) {
+      const auto [moved, masks] = batch(reshape(images > 0, shape), max_shift);
+      CHECK(!has_same_bits(moved, images));
+      CHECK(has_same_bits(masks, reshape(moved > 0, shape)));
+    }
+  }
+  const Tensor table = random_tensor({20, 3, 4}, 2);
+  CHECK(has_same_bits(batch(table).targets, table));
+  CHECK_REFUSED(batch(zeros({20, 5, 6, 1})), "[20,5,6,1]", "another scale");
+}
+
+TEST_CASE("a reader may draw only from generators of its own") {
+  const Generator captured(1);
+  const Dropout dropout(new_store().root() / "dropout");
+  const auto first = [](const std::function<Tensor(int64_t)>& draw) {
+    const auto read = [&](int64_t index, const Generator&) { return Sample{draw(index)}; };
+    return DataLoader(8, read, {.batch_size = 8}).next().inputs;
+  };
+  for (const int threads : {1, 4}) {
+    with_threads(threads, [&] {
+      CHECK_REFUSED(first([&](int64_t) { return captured.normal(3); }), "reader", "`random`");
+      CHECK_REFUSED(first([&](int64_t) { return dropout(ones(3), Mode::train); }), "`random`");
+      CHECK(first([](int64_t index) { return Generator(index).normal(3); }).numel() == 24);
+    });
+  }
+  CHECK(has_same_bits(captured.normal(3), Generator(1).normal(3)));
+}
+
 TEST_CASE("flips and shifts give exactly the possible images") {
   CHECK(augmented_forms(tensor<uint8_t>({1, 2, 3, 4}, {1, 2, 2}), {200, 1, 2, 2}, {.flip = true}) ==
         std::set<Numbers>{{1, 2, 3, 4}, {3, 4, 1, 2}});

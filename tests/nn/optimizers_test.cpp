@@ -115,7 +115,9 @@ TEST_CASE("a step leaves earlier values alone") {
 TEST_CASE("the learning rate follows the schedule and the scale") {
   const Problem problem;
   SGD optimizer({.learning_rate = 8, .schedule = step_decay(1, 0.5)});
-  optimizer.step({});
+  Gradients still;
+  still.set(problem.b, zeros_like(problem.b.value()));
+  optimizer.step(still);
   optimizer.scale_learning_rate(0.25);
   CHECK(optimizer.learning_rate() == 1);
   optimizer.step(problem.gradients(0));
@@ -154,11 +156,58 @@ TEST_CASE("the profiler and the NaN detector see the update") {
   CHECK(update->calls == 1);
   CHECK(update->bytes == 3 * 22 * 4);
   CHECK(!update->path.empty());
+}
 
-  Gradients none;
-  none.set(problem.b, zeros_like(problem.b.value()));
-  const NanDetector detector;
-  CHECK_REFUSED(Adam({.eps = 0}).step(none), "Adam", "first NaN");
+TEST_CASE("the NaN detector stops a step before it spoils a weight or a moment") {
+  const auto run = [](Optimizer optimizer, std::optional<double> bad) {
+    const Problem problem;
+    optimizer.step(problem.gradients(0));
+    if (bad) {
+      Gradients gradients = problem.gradients(0);
+      gradients.set(problem.b, full_like(problem.b.value(), *bad));
+      const NanDetector detector;
+      const Profiler profiler;
+      CHECK_REFUSED(optimizer.step(gradients), "'b'", "no step");
+      optimizer.step(problem.gradients(1));
+    } else {
+      optimizer.step(problem.gradients(1));
+    }
+    CHECK(optimizer.steps() == 2);
+    return problem.store.values();
+  };
+  for (const double bad : {INFINITY, NAN}) {
+    CHECK(have_same_bits(run(Adam(), bad), run(Adam(), {})));
+    CHECK(have_same_bits(run(RMSprop(), bad), run(RMSprop(), {})));
+  }
+  const SGDOptions bold{.learning_rate = 100, .momentum = 0.5};
+  CHECK(have_same_bits(run(SGD(bold), 1e37), run(SGD(bold), {})));
+}
+
+TEST_CASE("an empty group, and a step without a gradient, are refused") {
+  Problem problem;
+  Adam optimizer;
+  problem.store.freeze();
+  CHECK_REFUSED(optimizer.add_group(problem.store.trainable("b"), {}), "empty", "frozen");
+  CHECK_REFUSED(optimizer.step(problem.gradients(0)), "no parameter has a gradient");
+  CHECK(optimizer.steps() == 0);
+}
+
+TEST_CASE("a setting that the parameters' dtype rounds away is refused") {
+  const auto step = [](Optimizer optimizer, DType dtype) {
+    const Parameter w("w", ones({2}, {.dtype = dtype, .device = device_under_test()}));
+    Gradients none;
+    none.set(w, zeros_like(w.value()));
+    optimizer.step(none);
+    return w.value();
+  };
+  CHECK(has_values(step(RMSprop({.eps = 1e-50}), DType::f64), {1, 1}));
+  CHECK_REFUSED(step(RMSprop({.eps = 1e-50}), DType::f32), "eps", "1e-50", "f32");
+  CHECK_REFUSED(step(RMSprop({.alpha = 1 - 1e-9}), DType::f32), "alpha", "to 1");
+  CHECK_REFUSED(step(Adam({.beta2 = 1 - 1e-9}), DType::f32), "beta2", "to 1");
+  CHECK_REFUSED(step(SGD({.learning_rate = 1e-50}), DType::f32), "learning_rate");
+  CHECK_REFUSED(step(SGD({.weight_decay = 1e50}), DType::f32), "weight_decay");
+  CHECK_REFUSED(step(SGD({.schedule = {"huge", [](int64_t) { return 1e50; }}}), DType::f32),
+                "infinite");
 }
 
 TEST_CASE("schedules match PyTorch") {

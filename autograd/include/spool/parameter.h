@@ -11,8 +11,8 @@ struct ParameterState;
 struct ParameterAccess;
 }  // namespace detail
 
-/// A named variable that holds a Tensor. Copies refer to the same variable. Any number of threads
-/// may read it while none assigns to it.
+/// A named variable that holds a Tensor. Copies refer to the same variable, which threads may
+/// read and assign at once.
 class Parameter {
  public:
   /// One that is in no store. `Scope::parameter` makes those that are saved with a model.
@@ -21,7 +21,8 @@ class Parameter {
   Parameter(const Parameter&) = default;
   Parameter& operator=(const Parameter&) = default;
 
-  const std::string& name() const;
+  const std::string& name() const&;
+  std::string name() const&& { return name(); }
   /// The present value. A tape that was given this parameter tracks it.
   Tensor value() const;
 

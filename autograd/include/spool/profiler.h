@@ -44,7 +44,8 @@ class Profiler {
 std::string to_string(const Profiler& profiler);
 
 /// While it exists, the first op to give a NaN, forward or backward, throws an Error that names it.
-/// It reads every result, so it is slow.
+/// So does an optimiser's step with a gradient or a result that is not finite, before it changes
+/// anything. It reads every result, so it is slow.
 class NanDetector {
  public:
   NanDetector();

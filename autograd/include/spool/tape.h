@@ -2,6 +2,8 @@
 
 #include <spool/parameter.h>
 
+#include <unordered_map>
+
 namespace SPOOL_API spool {
 
 /// The result of `Tape::gradient`. spool/derivatives.h scales and clips it.
@@ -16,8 +18,10 @@ class Gradients {
   Gradients() = default;
 
   /// They throw for what the tape did not watch.
-  const Tensor& operator[](const Parameter& parameter) const;
-  const Tensor& operator[](const Tensor& watched) const;
+  const Tensor& operator[](const Parameter& parameter) const&;
+  const Tensor& operator[](const Tensor& watched) const&;
+  Tensor operator[](const Parameter& parameter) const&& { return (*this)[parameter]; }
+  Tensor operator[](const Tensor& watched) const&& { return (*this)[watched]; }
   /// Whether `parameter` has a gradient here.
   bool contains(const Parameter& parameter) const;
 
@@ -30,7 +34,8 @@ class Gradients {
   int64_t size() const { return std::ssize(entries_); }
 
   /// Adds gradient to gradient, and takes over those that only `other` has.
-  Gradients& operator+=(const Gradients& other);
+  Gradients& operator+=(const Gradients& other) &;
+  Gradients operator+=(const Gradients& other) && { return std::move(*this += other); }
 
   /// Replaces every gradient `g`, those of watched tensors too, with `change(g)`.
   template <class Change>
@@ -44,8 +49,11 @@ class Gradients {
  private:
   friend class Tape;
 
+  void put(const Parameter& parameter, Tensor gradient);
+
   std::vector<Entry> entries_;
-  std::vector<std::pair<uint64_t, Tensor>> watched_;
+  std::unordered_map<const void*, std::size_t> places_;  ///< In `entries_`, by parameter.
+  std::unordered_map<uint64_t, Tensor> watched_;
 };
 
 struct GradientOptions {
@@ -87,7 +95,8 @@ class Tape {
 
   /// Ends the recording and differentiates `output`, freeing saved tensors on the way. A watched
   /// tensor that the output does not depend on gets zeros. Throws if it has been called before, on
-  /// another thread, or after a watched parameter has changed.
+  /// another thread, or after a watched parameter has changed, and if a gradient reaches a tensor
+  /// that another thread computed from watched parameters.
   Gradients gradient(const Tensor& output, const GradientOptions& options = {});
 
   /// What has been recorded so far, in Graphviz's DOT language.

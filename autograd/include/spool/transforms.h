@@ -44,13 +44,14 @@ std::pair<std::vector<Tensor>, std::vector<Tensor>> jvp(const Function& f,
 /// `f` with `gradient` as its rule. `gradient` takes the inputs, then the outputs, then the
 /// outputs' cotangents, and gives a gradient for each input (an undefined Tensor for none):
 /// `custom_gradient(f, [](Tensor x, Tensor y, Tensor dy) { return dy * y; })`.
-/// Throws if `f` uses a tracked tensor that is not one of its inputs.
+/// Throws if `f` uses a tracked tensor that is not one of its inputs. Here and in `recompute`, a
+/// gradient that reaches a tensor which left `f` through a capture is refused: return that tensor.
 Function custom_gradient(const Function& f, const Function& gradient);
 
 /// `f`, but keeping none of its intermediate results: it runs again during the backward pass, so
-/// whatever it captures must still be alive and unchanged then. It may use parameters, update
-/// running statistics and draw random numbers; the second run sees the first one's values and
-/// changes nothing.
+/// whatever it captures must still be alive then. The second run finds parameters, generators,
+/// optimisers and loaders as the first did, and changes none of them. If it gives another result,
+/// the gradient is refused.
 Function recompute(const Function& f);
 
 }  // namespace spool

@@ -34,8 +34,9 @@ class InlineList {
   constexpr const T* end() const { return items_.data() + size_; }
   constexpr T* begin() { return items_.data(); }
   constexpr T* end() { return items_.data() + size_; }
-  constexpr const T& operator[](int64_t index) const { return items_[position(index)]; }
-  constexpr T& operator[](int64_t index) { return items_[position(index)]; }
+  constexpr const T& operator[](int64_t index) const& { return items_[position(index)]; }
+  constexpr T& operator[](int64_t index) & { return items_[position(index)]; }
+  constexpr T operator[](int64_t index) const&& { return items_[position(index)]; }
 
   constexpr void push_back(const T& value) {
     if (size_ == max_rank) throw_list_too_long();

@@ -65,11 +65,14 @@ class Tensor {
   /// False for a default-made or moved-from tensor. Every other member throws for one.
   bool defined() const { return storage_.get() != nullptr; }
 
-  const TensorSpec& spec() const {
+  const TensorSpec& spec() const& {
     if (!defined()) detail::throw_undefined_tensor();
     return spec_;
   }
-  const Shape& shape() const { return spec().shape; }
+  const Shape& shape() const& { return spec().shape; }
+  /// Here and throughout Spool, a temporary gives a copy where anything else gives a reference.
+  TensorSpec spec() const&& { return spec(); }
+  Shape shape() const&& { return shape(); }
   DType dtype() const { return spec().dtype; }
   Device device() const { return spec().device; }
   int rank() const { return shape().rank(); }
@@ -114,6 +117,7 @@ class Tensor {
   TensorSpec spec_;
   uint64_t id_ = 0;
   uint64_t tape_ = 0;
+  uint64_t stamp_ = 0;
 };
 
 namespace detail {

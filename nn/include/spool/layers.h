@@ -27,9 +27,11 @@ struct WeightPlan;
 /// A layer that has a weight and perhaps a bias.
 class WeightedLayer {
  public:
-  const Parameter& weight() const { return weight_; }
+  const Parameter& weight() const& { return weight_; }
+  Parameter weight() const&& { return weight_; }
   /// Empty if the layer was made without one.
-  const std::optional<Parameter>& bias() const { return bias_; }
+  const std::optional<Parameter>& bias() const& { return bias_; }
+  std::optional<Parameter> bias() const&& { return bias_; }
 
  protected:
   WeightedLayer(const Scope& scope, const WeightPlan& plan);
@@ -122,14 +124,17 @@ struct BatchNormLayerOptions {
 
 /// Training normalises by the batch's statistics and folds them into the running ones, with the
 /// variance unbiased. Evaluation normalises by the running ones. Training refuses a batch with one
-/// value for each channel.
+/// value for each channel, and keeps one whose statistics are not finite out of the running ones.
+/// While its weight and bias are frozen, the layer evaluates in either mode.
 class BatchNorm : public detail::WeightedLayer {
  public:
   BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerOptions& options = {});
   Tensor operator()(Tensor x, Mode mode) const;
 
-  const Parameter& running_mean() const { return running_mean_; }
-  const Parameter& running_var() const { return running_var_; }
+  const Parameter& running_mean() const& { return running_mean_; }
+  Parameter running_mean() const&& { return running_mean_; }
+  const Parameter& running_var() const& { return running_var_; }
+  Parameter running_var() const&& { return running_var_; }
 
  private:
   Tensor train(Tensor x) const;

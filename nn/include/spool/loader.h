@@ -26,7 +26,8 @@ struct Batch {
 };
 
 /// Reads one sample of your own data set; several threads call it at once. `random` depends only on
-/// the loader's seed, the epoch and `index`, so what is drawn from it repeats.
+/// the loader's seed, the epoch and `index`, so what is drawn from it repeats. A draw from a
+/// Generator that was made outside the call is refused.
 using SampleReader = std::function<Sample(int64_t index, const Generator& random)>;
 
 struct LoaderOptions {
@@ -37,7 +38,8 @@ struct LoaderOptions {
   bool shuffle = false;
   /// Leaves out a last batch that is not full.
   bool drop_last = false;
-  /// Mirrors half the inputs left to right. Here and below they are [H,W] or [H,W,C] images.
+  /// Mirrors half the inputs left to right. Here and below they are [H,W] or [H,W,C] images, and
+  /// a target of the same height and width moves with its image.
   bool flip = false;
   /// Moves each input by up to this many pixels along each axis, and fills in zeros.
   int64_t max_shift = 0;
@@ -73,33 +75,30 @@ class DataLoader {
   /// The samples in the batch last handed out, over all ranks together; 0 before the first.
   int64_t last_batch_size() const;
 
-  /// The next batch, going on into the next epoch if need be.
+  /// The next batch, going on into the next epoch if need be. Threads get different ones.
   Batch next();
 
   class Iterator {
    public:
-    Batch operator*() const {
-      loader_->seek(position_);
-      return loader_->next();
-    }
-    Iterator& operator++() {
-      ++position_;
-      return *this;
-    }
-    bool operator==(const Iterator&) const = default;
+    Batch operator*() const;
+    Iterator& operator++();
+    /// By the batches that are left, so that `end` stays put while a loop moves the loader on.
+    bool operator==(const Iterator& other) const { return left_ == other.left_; }
 
    private:
     friend class DataLoader;
 
-    Iterator(DataLoader* loader, int64_t position) : loader_(loader), position_(position) {}
+    Iterator(std::shared_ptr<detail::LoaderState> state, int64_t position, int64_t left)
+        : state_(std::move(state)), position_(position), left_(left) {}
 
-    DataLoader* loader_;
+    std::shared_ptr<detail::LoaderState> state_;
     int64_t position_;
+    int64_t left_;
   };
 
   /// The batches that are left of the present epoch.
-  Iterator begin() { return {this, position()}; }
-  Iterator end() { return {this, (epoch() + 1) * batches_per_epoch()}; }
+  Iterator begin();
+  Iterator end();
 
  private:
   friend struct detail::NnAccess;

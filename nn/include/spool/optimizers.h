@@ -1,4 +1,5 @@
-// Optimisers, with PyTorch's defaults and arithmetic. A setting out of range is refused.
+// Optimisers, with PyTorch's defaults and arithmetic. A setting out of range is refused, and
+// so is a step on parameters whose dtype would round a setting away.
 #pragma once
 
 #include <spool/schedule.h>
@@ -23,7 +24,7 @@ struct GroupOptions {
 };
 
 /// What the optimisers share. It meets its parameters in `step`, and tells them apart by name.
-/// Copies refer to the same optimiser.
+/// Copies refer to the same optimiser, on which threads take turns.
 class Optimizer {
  public:
   // Moving copies, so that no Optimizer is ever empty.
@@ -31,10 +32,10 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = default;
 
   /// Updates the parameters that have a gradient, with one kernel for each group. Tensors that
-  /// `Parameter::value` gave earlier do not change.
+  /// `Parameter::value` gave earlier do not change. Throws if no parameter has a gradient.
   void step(const Gradients& gradients);
 
-  /// Gives `parameters` settings of their own. Each may be in one group.
+  /// Gives `parameters` settings of their own. Each may be in one group, and no group be empty.
   void add_group(const std::vector<Parameter>& parameters, const GroupOptions& options);
 
   /// How many steps have been taken, which is the schedule's position.

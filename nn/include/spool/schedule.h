@@ -17,7 +17,8 @@ class Schedule {
   Schedule(std::string description, std::function<double(int64_t step)> factor);
 
   double operator()(int64_t step) const { return factor_ ? factor_(step) : 1; }
-  const std::string& description() const { return description_; }
+  const std::string& description() const& { return description_; }
+  std::string description() const&& { return description_; }
 
  private:
   std::string description_ = "constant";

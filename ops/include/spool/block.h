@@ -19,7 +19,8 @@ class BlockShape {
 
   constexpr bool is_list() const { return is_list_; }
   /// One for each spatial dim.
-  constexpr const Ints& sizes() const { return sizes_; }
+  constexpr const Ints& sizes() const& { return sizes_; }
+  constexpr Ints sizes() const&& { return sizes_; }
 
  private:
   Ints sizes_;

@@ -13,7 +13,8 @@ struct IntegerOptions {
   Device device = {};
 };
 
-/// A stream of random tensors. Each draw advances it, and copies share their position.
+/// A stream of random tensors. Each draw advances it, and copies share their position. Threads
+/// that share one get different numbers, in the order that they come.
 class Generator {
  public:
   explicit Generator(uint64_t seed);
@@ -34,7 +35,8 @@ class Generator {
   Tensor permutation(int64_t count, const IntegerOptions& options = {}) const;
 
   /// What the second constructor takes.
-  const Parameter& state() const { return state_; }
+  const Parameter& state() const& { return state_; }
+  Parameter state() const&& { return state_; }
   uint64_t stream() const { return stream_; }
 
  private:

@@ -18,7 +18,8 @@ class Layout {
   Layout(const char* letters) : Layout(std::string_view(letters)) {}
   Layout(const std::string& letters) : Layout(std::string_view(letters)) {}
 
-  std::string_view letters() const { return letters_.data(); }
+  std::string_view letters() const& { return letters_.data(); }
+  std::string letters() const&& { return letters_.data(); }
   bool operator==(const Layout&) const = default;
 
  private:
@@ -47,7 +48,8 @@ class Padding {
 
   constexpr Kind kind() const { return kind_; }
   /// One for all spatial dims, or one for each.
-  constexpr const Margins& margins() const { return margins_; }
+  constexpr const Margins& margins() const& { return margins_; }
+  constexpr Margins margins() const&& { return margins_; }
 
  private:
   constexpr explicit Padding(Kind kind) : kind_(kind) {}

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
+#include "nn/distributed/job.h"
 #include "tests/distributed/ranks/group.h"
 
 namespace spool::testing {
@@ -139,6 +141,19 @@ TEST_CASE("ranks whose calls differ all get an error, and can carry on") {
   CHECK_REFUSED(is_last_rank() ? group().mean(ones({})) : group().sum(ones({})), "reached sum",
                 "reached mean");
   CHECK_REFUSED(group().sum(ones({is_last_rank() ? 0 : 2})), "f32[2]", "f32[0]");
+  CHECK(has_values(group().sum(ones({})), {static_cast<double>(group().ranks())}));
+}
+
+TEST_CASE("a call is refused while another thread is in one") {
+  if (is_alone()) return;
+  {
+    const auto turn = detail::take_turn(detail::this_job());
+    std::thread([] {
+      CHECK_REFUSED(group().barrier(), "two threads");
+      CHECK_REFUSED(group().sum(ones({})), "two threads");
+      CHECK_REFUSED(group().average({}), "two threads");
+    }).join();
+  }
   CHECK(has_values(group().sum(ones({})), {static_cast<double>(group().ranks())}));
 }
 

@@ -13,9 +13,9 @@ struct Job;
 /// The processes, or ranks, that mpirun or a scheduler started together. Copies refer to the same
 /// group.
 ///
-/// Every rank must make the same calls in the same order, from one thread at a time. Where calls,
-/// names, shapes or dtypes differ, every rank throws an error that names the first difference. A
-/// rank that exits with a failure ends the whole job.
+/// Every rank must make the same calls in the same order, and a call is refused while another
+/// thread is in one. Where calls, names, shapes or dtypes differ, every rank throws an error that
+/// names the first difference. A rank that exits with a failure ends the whole job.
 class ProcessGroup {
  public:
   /// Starts MPI unless the program has, and limits CPU threads to this rank's share of its host's
