@@ -1,6 +1,6 @@
-#include <spool/dlpack.h>
 #include <spool/eigen.h>
 
+#include "tests/io/dlpack_1.h"
 #include "tests/io/samples.h"
 
 namespace spool::testing {
@@ -31,6 +31,17 @@ TEST_CASE("eigen: a tensor is viewed in place") {
   CHECK_REFUSED(as_eigen<double>(single), "f64", "f32");
 }
 
+TEST_CASE("eigen: a view outlasts the tensor that it was made of") {
+  Tensor x = tensor<double>({1, 2, 3, 4, 5, 6}, {2, 3});
+  const auto view = as_eigen<double>(x);
+  CHECK(!detail::TensorAccess::is_sole_owner(x));
+  x = zeros({2, 3}, {.dtype = DType::f64});
+  CHECK((view * view.transpose() + 2 * view.leftCols(2)).sum() == 179);
+  const Eigen::Ref<const RowMajorMatrix<double>> same = view;
+  CHECK(has_values(from_eigen(view), {1, 2, 3, 4, 5, 6}));
+  CHECK(same.data() == view.data());
+}
+
 TEST_CASE("eigen: matrices, expressions and vectors become tensors") {
   Eigen::MatrixXd matrix{{1, 2, 3}, {4, 5, 6}};
   const Tensor x = from_eigen(matrix);
@@ -46,17 +57,33 @@ TEST_CASE("eigen: matrices, expressions and vectors become tensors") {
   CHECK(address_of(from_eigen(std::move(rows))) == address);
 }
 
-TEST_CASE("dlpack: a contiguous array is shared until its last tensor goes") {
+TEST_CASE("dlpack: a producer cannot change a tensor that Spool has taken") {
   Producer producer;
   producer.managed.dl_tensor.byte_offset = sizeof(float);
-  {
-    const Tensor x = from_dlpack(&producer.managed);
-    CHECK(has_same_bits(x, tensor<float>({2, 3, 4, 5, 6, 7}, {2, 3})));
-    CHECK(address_of(x) == &producer.values[1]);
-    CHECK(address_of(from_dlpack(producer.managed.dl_tensor)) != address_of(x));
-    CHECK(producer.deletions == 0);
-  }
+  const Tensor x = from_dlpack(&producer.managed);
+  producer.values.fill(0);
+  CHECK(has_same_bits(x, tensor<float>({2, 3, 4, 5, 6, 7}, {2, 3})));
   CHECK(producer.deletions == 1);
+}
+
+TEST_CASE("dlpack: an array that was copied for Spool is kept until its last tensor goes") {
+  Producer producer;
+  DLManagedTensorVersioned managed = {{1, 0},
+                                      &producer,
+                                      [](DLManagedTensorVersioned* self) {
+                                        ++static_cast<Producer*>(self->manager_ctx)->deletions;
+                                      },
+                                      0,
+                                      producer.managed.dl_tensor};
+  CHECK(address_of(from_dlpack(&managed)) != producer.values.data());
+  managed.flags = detail::dlpack_is_copied;
+  Tensor x = from_dlpack(&managed);
+  CHECK(address_of(x) == producer.values.data());
+  CHECK(producer.deletions == 1);
+  x = {};
+  CHECK(producer.deletions == 2);
+  managed.version.major = 2;
+  CHECK_REFUSED(from_dlpack(&managed), "DLPack 2");
 }
 
 TEST_CASE("dlpack: strided, unaligned and odd bool arrays are copied") {
@@ -98,15 +125,23 @@ TEST_CASE("dlpack: an empty tensor leaves with a null pointer") {
 
 TEST_CASE("dlpack: a consumer cannot write into a tensor that Spool still holds") {
   for (const auto& [name, x] : samples()) CHECK(has_same_bits(from_dlpack(to_dlpack(x)), x));
-  Tensor x = sample(DType::f32);
-  const void* address = address_of(x);
-  CHECK(address_of(from_dlpack(to_dlpack(x))) != address);
-#ifdef DLPACK_MAJOR_VERSION
-  DLManagedTensorVersioned* shared = to_dlpack_versioned(x);
-  CHECK(shared->flags == DLPACK_FLAG_BITMASK_READ_ONLY);
-  CHECK(address_of(from_dlpack(shared)) == address);
-#endif
-  CHECK(address_of(from_dlpack(to_dlpack(std::move(x)))) == address);
+  const auto check = [](auto to_consumer) {
+    const auto zero_and_release = [](auto* managed) {
+      void* data = managed->dl_tensor.data;
+      std::fill_n(static_cast<float*>(data), 6, 0);
+      const auto address = reinterpret_cast<uintptr_t>(data);
+      managed->deleter(managed);
+      return address;
+    };
+    Tensor x = sample(DType::f32);
+    zero_and_release(to_consumer(x));
+    zero_and_release(to_consumer(detail::TensorAccess::view(x, {6})));
+    CHECK(has_same_bits(x, sample(DType::f32)));
+    const auto address = reinterpret_cast<uintptr_t>(address_of(x));
+    CHECK(zero_and_release(to_consumer(std::move(x))) == address);
+  };
+  check(to_dlpack);
+  check(to_dlpack_versioned);
 }
 
 }  // namespace

@@ -8,6 +8,9 @@
 namespace SPOOL_API spool {
 namespace detail {
 
+/// DLPACK_FLAG_BITMASK_IS_COPIED, which the first headers of DLPack 1 lack.
+inline constexpr uint64_t dlpack_is_copied = 2;
+
 inline DLDataType dlpack_type(DType dtype) {
   constexpr uint8_t bool_code = 6;  // kDLBool, which DLPack 0.8 named.
   const uint8_t code = dtype == DType::boolean ? bool_code
@@ -61,7 +64,7 @@ Managed* export_dlpack(Tensor x) {
     Ints strides = dims;
     Managed managed = {};
   };
-  std::unique_ptr<Export> held(new Export{std::move(x)});
+  std::unique_ptr<Export> held(new Export{unshared(std::move(x))});
   int64_t stride = 1;
   for (int axis = held->dims.size() - 1; axis >= 0; --axis) {
     held->strides[axis] = stride;
@@ -85,32 +88,32 @@ Managed* export_dlpack(Tensor x) {
 /// A CPU tensor with a copy of `array`, whatever its strides.
 inline Tensor from_dlpack(const DLTensor& array) { return detail::import_dlpack(array, nullptr); }
 
-/// Takes `managed` over, even if it throws. Contiguous, aligned elements are shared, so the
-/// producer must not write to them again; any others are copied.
+/// The same, and calls the deleter, even if it throws. The producer may go on writing to its array.
 inline Tensor from_dlpack(DLManagedTensor* managed) {
-  const auto owner = detail::own_dlpack(managed);
-  return detail::import_dlpack(managed->dl_tensor, owner);
+  return from_dlpack(detail::own_dlpack(managed)->dl_tensor);
 }
 
 /// The consumer may write to the result, so it is a copy unless `x` is moved in and shares its
 /// storage with no other tensor. The consumer calls the deleter.
 inline DLManagedTensor* to_dlpack(Tensor x) {
-  return detail::export_dlpack<DLManagedTensor>(detail::unshared(std::move(x)));
+  return detail::export_dlpack<DLManagedTensor>(std::move(x));
 }
 
 #if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION == 1
 
-/// The same for DLPack 1. Another major version is refused.
+/// The same for DLPack 1; another major version is refused. A contiguous, aligned array that its
+/// producer flagged as a copy is not copied again.
 inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
   const auto owner = detail::own_dlpack(managed);
   if (managed->version.major != DLPACK_MAJOR_VERSION) {
     throw Error("from_dlpack", "the array is of DLPack " + std::to_string(managed->version.major) +
                                    ", but this program was built for DLPack 1");
   }
-  return detail::import_dlpack(managed->dl_tensor, owner);
+  const bool is_ours_alone = (managed->flags & detail::dlpack_is_copied) != 0;
+  return detail::import_dlpack(managed->dl_tensor, is_ours_alone ? owner : nullptr);
 }
 
-/// Never copies: the result is flagged read-only, which the consumer must respect.
+/// Flagged read-only. Not every consumer respects that, so it copies when `to_dlpack` does.
 inline DLManagedTensorVersioned* to_dlpack_versioned(Tensor x) {
   auto* managed = detail::export_dlpack<DLManagedTensorVersioned>(std::move(x));
   managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};

@@ -11,15 +11,25 @@ namespace SPOOL_API spool {
 template <Element T>
 using RowMajorMatrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-/// A read-only view of a CPU tensor of `T`, valid while `x` is. Rank 2 gives a matrix, rank 1 a
-/// column and rank 0 a single element; a higher rank is refused.
+namespace detail {
+
 template <Element T>
-Eigen::Map<const RowMajorMatrix<T>> as_eigen(const Tensor& x) {
+struct EigenView : Eigen::Map<const RowMajorMatrix<T>> {
+  Tensor viewed;
+};
+
+}  // namespace detail
+
+/// A read-only `Eigen::Map` of a CPU tensor of `T`, which keeps the elements alive and unchanged.
+/// Rank 2 gives a matrix, rank 1 a column and rank 0 a single element; a higher rank is refused.
+template <Element T>
+detail::EigenView<T> as_eigen(const Tensor& x) {
   if (x.rank() > 2) {
     throw Error("as_eigen", "shape " + to_string(x.shape()) + " has over two dims; reshape it");
   }
-  return {x.values<T>().data(), x.rank() > 0 ? x.dim(0) : 1, x.rank() > 1 ? x.dim(1) : 1};
+  return {{x.values<T>().data(), x.rank() > 0 ? x.dim(0) : 1, x.rank() > 1 ? x.dim(1) : 1}, x};
 }
+/// Eigen's expressions keep only a pointer, so one that is made of a temporary would dangle.
 template <Element T>
 void as_eigen(const Tensor&&) = delete;
 
