@@ -11,8 +11,9 @@
 namespace spool::detail {
 
 /// Writes to a temporary file beside the target, and removes that unless `commit` is reached. An
-/// existing file keeps its permissions, and a symbolic link is followed. A device or a pipe cannot
-/// be replaced, so it is written directly. Every failure throws in the name of `path`.
+/// existing file keeps its permissions, and a symbolic link is followed. A device, a pipe or an
+/// open descriptor such as /dev/stdout cannot be replaced, so it is appended to. Every failure
+/// throws in the name of `path`.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::string& path);

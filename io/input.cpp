@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include <algorithm>
 
@@ -106,9 +107,17 @@ int64_t InputFile::available(int64_t wanted) { return std::min(wanted, size_ - p
 int64_t InputFile::read_some(char* destination, int64_t bytes) {
   while (true) {
     const ssize_t count = ::pread(file_.get(), destination, bytes, position());
+    if (count > 0 && checksum)
+      checksum = checksum_of({destination, destination + count}, *checksum);
     if (count >= 0) return count;
     if (errno != EINTR) fail_with_errno(name(), cannot_read);
   }
+}
+
+uint32_t checksum_of(std::string_view bytes, uint32_t before) {
+  // zlib starts afresh at a null pointer.
+  if (bytes.empty()) return before;
+  return crc32_z(before, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 std::string in_quotes(std::string_view text) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -54,6 +55,9 @@ class InputFile final : public Input {
   /// Another descriptor of the same file, for a library that will close it.
   Descriptor duplicate() const;
 
+  /// Once it is set, each byte that is read is added to it.
+  std::optional<uint32_t> checksum;
+
  private:
   int64_t available(int64_t wanted) override;
   int64_t read_some(char* destination, int64_t bytes) override;
@@ -62,6 +66,9 @@ class InputFile final : public Input {
   Descriptor file_;
   int64_t size_ = 0;
 };
+
+/// The CRC-32 of some bytes, whose own is `before`, followed by `bytes`.
+uint32_t checksum_of(std::string_view bytes, uint32_t before = 0);
 
 /// Text from a file, made fit for a message: in quotes, cut short, and without control characters.
 std::string in_quotes(std::string_view text);

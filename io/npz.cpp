@@ -1,4 +1,4 @@
-// An npz file is a zip archive of npy files.
+// An npz file is a zip archive of npy files. The archive's comment records the layout of weights.
 #include <fmt/format.h>
 #include <spool/npy.h>
 
@@ -7,6 +7,7 @@
 #include "core/tensor_access.h"
 #include "io/file_kind.h"
 #include "io/npy_format.h"
+#include "io/origin.h"
 #include "io/zip_archive.h"
 
 namespace spool {
@@ -55,6 +56,7 @@ class NpzReader {
   TensorMap read_all() const {
     TensorMap tensors;
     for (const auto& [name, index] : members_) tensors.emplace(name, read(name));
+    Origin{LayoutRecord::parse(archive_.comment())}.attach_to(tensors);
     return tensors;
   }
 
@@ -78,7 +80,7 @@ class NpzReader {
 }  // namespace detail
 
 void save_npz(const std::string& path, const TensorMap& tensors, const NpzOptions& options) {
-  detail::check_all_defined(path, tensors);
+  detail::check_savable(path, tensors);
   // The members point into these.
   std::deque<std::string> headers;
   std::vector<Tensor> on_host;
@@ -88,7 +90,7 @@ void save_npz(const std::string& path, const TensorMap& tensors, const NpzOption
     on_host.push_back(detail::TensorAccess::transfer(x));
     members.push_back({name + ".npy", {headers.back(), detail::bytes_of(on_host.back())}});
   }
-  detail::write_zip(path, members, options.compress);
+  detail::write_zip(path, members, options.compress, detail::layout_of(tensors).text());
 }
 
 TensorMap load_npz(const std::string& path) { return detail::NpzReader(path).read_all(); }

@@ -95,12 +95,6 @@ Tensor read_array(Input& input, const StoredArray& array, std::string_view what)
   throw;
 }
 
-void check_all_defined(std::string_view path, const TensorMap& tensors) {
-  for (const auto& [name, x] : tensors) {
-    if (!x.defined()) fail(path, "cannot be written: tensor {} is undefined", in_quotes(name));
-  }
-}
-
 std::string_view bytes_of(const Tensor& x) {
   const std::size_t size = byte_size(x.spec());
   return {static_cast<const char*>(TensorAccess::data(x)), size};

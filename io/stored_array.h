@@ -1,7 +1,7 @@
 // Elements as files hold them, and their way to and from a Tensor.
 #pragma once
 
-#include <spool/tensor_map.h>
+#include <spool/tensor.h>
 
 #include <bit>
 #include <span>
@@ -44,9 +44,6 @@ Shape checked_shape(std::string_view subject, std::span<const uint64_t> dims);
 
 /// Reads `array`'s elements into a CPU tensor. `what` names it in messages.
 Tensor read_array(Input& input, const StoredArray& array, std::string_view what);
-
-/// Refuses an undefined tensor in the name of `path`.
-void check_all_defined(std::string_view path, const TensorMap& tensors);
 
 /// The elements of a CPU tensor.
 std::string_view bytes_of(const Tensor& x);

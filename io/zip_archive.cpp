@@ -92,7 +92,7 @@ bool add_member(zip_t* archive, const ZipMember& member, bool compress) {
 
 /// In memory, because libzip would replace a file without syncing it.
 ZipSource build_archive(const std::string& path, const std::vector<ZipMember>& members,
-                        bool compress) {
+                        bool compress, const std::string& comment) {
   ZipSource buffer(zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
   zip_t* archive = buffer ? zip_open_from_source(buffer.get(), ZIP_TRUNCATE, nullptr) : nullptr;
   if (!archive) throw OutOfMemory(path, "cannot be written: out of memory");
@@ -109,7 +109,10 @@ ZipSource build_archive(const std::string& path, const std::vector<ZipMember>& m
            zip_strerror(archive));
     }
   }
-  if (zip_close(archive) != 0) fail(path, "cannot be written: {}", zip_strerror(archive));
+  if (zip_set_archive_comment(archive, comment.data(), comment.size()) != 0 ||
+      zip_close(archive) != 0) {
+    fail(path, "cannot be written: {}", zip_strerror(archive));
+  }
   std::ignore = unfinished.release();
   return buffer;
 }
@@ -150,17 +153,23 @@ ZipReader::ZipReader(const InputFile& file) {
   }
 }
 
+std::string ZipReader::comment() const {
+  const char* text = zip_get_archive_comment(archive_.get(), nullptr, ZIP_FL_ENC_RAW);
+  return text ? text : "";
+}
+
 std::unique_ptr<Input> ZipReader::open(std::size_t index, std::string subject) const {
   return std::make_unique<ZipMemberInput>(archive_.get(), index, std::move(subject));
 }
 
-void write_zip(const std::string& path, const std::vector<ZipMember>& members, bool compress) {
+void write_zip(const std::string& path, const std::vector<ZipMember>& members, bool compress,
+               const std::string& comment) {
   if (members.empty()) {
     // libzip writes nothing here, where other readers need an end record.
     return write_atomically(path, "PK\x05\x06" + std::string(18, '\0'));
   }
   AtomicFile file(path);
-  const ZipSource buffer = build_archive(path, members, compress);
+  const ZipSource buffer = build_archive(path, members, compress, comment);
   if (!copy_source(buffer.get(), file)) {
     fail(path, "cannot be written: {}", zip_error_strerror(zip_source_error(buffer.get())));
   }

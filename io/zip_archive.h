@@ -22,6 +22,7 @@ class ZipReader {
 
   /// Of the members, in the archive's order.
   const std::vector<std::string>& names() const { return names_; }
+  std::string comment() const;
   /// One member's bytes, valid while the reader is. Its failures name `subject`.
   std::unique_ptr<Input> open(std::size_t index, std::string subject) const;
 
@@ -37,6 +38,7 @@ struct ZipMember {
 };
 
 /// Atomic. Equal arguments give equal bytes.
-void write_zip(const std::string& path, const std::vector<ZipMember>& members, bool compress);
+void write_zip(const std::string& path, const std::vector<ZipMember>& members, bool compress,
+               const std::string& comment = {});
 
 }  // namespace spool::detail

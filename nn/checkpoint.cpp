@@ -1,10 +1,12 @@
-// docs/training.md defines the format. A change to it needs a new version.
+// docs/checkpoints.md defines the format. A change to it needs a new version.
 #include <spool/checkpoint.h>
 #include <spool/safetensors.h>
 
 #include <charconv>
+#include <set>
 
 #include "core/fail.h"
+#include "io/text.h"
 #include "nn/access.h"
 #include "nn/loader_state.h"
 #include "nn/metrics_state.h"
@@ -14,6 +16,7 @@
 
 namespace spool {
 
+using detail::checkpoint_version_key;
 using detail::fail;
 using detail::NnAccess;
 using detail::OptimizerState;
@@ -21,8 +24,7 @@ using detail::StrictReader;
 
 namespace {
 
-constexpr const char* version_key = "spool_checkpoint";
-constexpr int checkpoint_version = 1;
+constexpr int checkpoint_version = 2;
 
 std::string optimizer_prefix(std::size_t index) { return fmt::format("optimizer/{}/", index); }
 std::string loader_prefix(std::size_t index) { return fmt::format("loader/{}/", index); }
@@ -32,7 +34,7 @@ void note_settings(Metadata& settings, const std::string& prefix, const Optimize
     settings[prefix + key] = fmt::format("{}", value);
   };
   note("kind", state.name);
-  note("schedule", state.schedule.description());
+  note("schedule", detail::as_utf8(state.schedule.description()));
   note("smoothing", state.smoothing);
   note("eps", state.eps);
   note("nesterov", state.nesterov);
@@ -64,7 +66,9 @@ void note_settings(Metadata& settings, const std::string& prefix,
 
 Metadata settings_of(const CheckpointOptions& run) {
   Metadata settings;
-  for (const auto& [key, value] : run.settings) settings["setting/" + key] = value;
+  for (const auto& [key, value] : run.settings) {
+    settings["setting/" + detail::as_utf8(key)] = detail::as_utf8(value);
+  }
   for (std::size_t i = 0; i < run.optimizers.size(); ++i) {
     note_settings(settings, optimizer_prefix(i), NnAccess::state(run.optimizers[i]));
   }
@@ -78,9 +82,8 @@ void require_in_store(const std::string& path, const ParameterStore& store,
                       const CheckpointOptions& run) {
   for (const Optimizer& optimizer : run.optimizers) {
     for (const auto& [name, slot] : NnAccess::state(optimizer).slots) {
-      if (NnAccess::state(store).index_by_name.contains(name) && store.at(name) == slot.parameter) {
-        continue;
-      }
+      const auto entry = NnAccess::state(store).find(name);
+      if (entry && entry->parameter == slot.parameter) continue;
       fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
            name);
     }
@@ -105,8 +108,8 @@ void put_loader(TensorMap& tensors, const std::string& prefix, const DataLoader&
   tensors[prefix + "sample"] = scalar(batch * NnAccess::state(loader).options.batch_size);
 }
 
-void put_metrics(TensorMap& tensors, const Metrics& metrics) {
-  for (const auto& [name, series] : NnAccess::state(metrics).all()) {
+void put_metrics(TensorMap& tensors, const detail::SeriesByName& all) {
+  for (const auto& [name, series] : all) {
     std::vector<double> rows;
     for (const auto& [step, value] : series) {
       rows.insert(rows.end(), {static_cast<double>(step), value});
@@ -115,19 +118,26 @@ void put_metrics(TensorMap& tensors, const Metrics& metrics) {
   }
 }
 
-void check_version(const std::string& path, const Metadata& metadata) {
-  if (!metadata.contains(version_key)) {
+int checked_version(const std::string& path, const SafetensorsContents& file) {
+  if (!file.metadata.contains(checkpoint_version_key)) {
     fail(path,
          "it holds tensors but is not a checkpoint; load plain weights with "
          "store.load(load_safetensors(path))");
   }
-  const std::string& text = metadata.at(version_key);
-  if (text == std::to_string(checkpoint_version)) return;
-  int64_t version = 0;
+  const std::string& text = file.metadata.at(checkpoint_version_key);
+  int version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
-  if (version <= checkpoint_version) fail(path, "its format version '{}' is not valid", text);
-  fail(path, "its format version {} is newer than the {} that this Spool reads; upgrade Spool",
-       text, checkpoint_version);
+  if (version < 1 || text != std::to_string(version)) {
+    fail(path, "its format version '{}' is not valid", text);
+  }
+  if (version > checkpoint_version) {
+    fail(path, "its format version {} is newer than the {} that this Spool reads; upgrade Spool",
+         text, checkpoint_version);
+  }
+  if (version > 1 && !detail::Origin::of(file.tensors).verified) {
+    fail(path, "it has no checksum, so it is damaged or another program has rewritten it");
+  }
+  return version;
 }
 
 // The prefixes of the settings and tensors that `run` does not ask for.
@@ -140,7 +150,7 @@ std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
 }
 
 void compare_settings(StrictReader& reader, Metadata saved, const CheckpointOptions& run) {
-  saved.erase(version_key);
+  saved.erase(checkpoint_version_key);
   for (const std::string& prefix : kinds_passed_over(run)) {
     std::erase_if(saved, [&](const auto& setting) { return setting.first.starts_with(prefix); });
   }
@@ -171,10 +181,11 @@ OptimizerState take_optimizer(StrictReader& reader, const std::string& prefix, O
   state.steps = take_number(reader, prefix + "steps", detail::last_position);
   state.rate_scale = take_number(reader, prefix + "rate_scale", detail::largest_rate_scale);
   for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group};
-  for (const ParameterStore::Entry& entry : store.entries()) {
-    const Parameter& parameter = entry.parameter;
-    const auto key = [&](const char* part) { return prefix + part + parameter.name(); };
-    if (!reader.contains(key("steps/"))) continue;
+  for (const std::string& name : reader.names_after(prefix + "steps/")) {
+    const auto entry = NnAccess::state(store).find(name);
+    if (!entry) continue;
+    const Parameter& parameter = entry->parameter;
+    const auto key = [&](const char* part) { return prefix + part + name; };
     auto& slot =
         state.slots.try_emplace(parameter.name(), detail::OptimizerSlot{parameter}).first->second;
     const TensorSpec spec = parameter.value().spec();
@@ -193,6 +204,18 @@ int64_t take_position(StrictReader& reader, const std::string& prefix, const Dat
   const int64_t epoch = take_number(reader, prefix + "epoch", detail::last_position / batches - 1);
   const int64_t sample = take_number(reader, prefix + "sample", detail::last_position);
   return epoch * batches + std::min(sample / NnAccess::state(loader).options.batch_size, batches);
+}
+
+std::set<std::string> take_frozen(StrictReader& reader,
+                                  const std::vector<ParameterStore::Entry>& entries) {
+  std::set<std::string> names;
+  for (const ParameterStore::Entry& entry : entries) {
+    const std::string key = "frozen/" + entry.parameter.name();
+    if (!reader.contains(key)) continue;
+    const Tensor is_frozen = reader.take(key, {{}, DType::boolean});
+    if (is_frozen.defined() && is_frozen.item<bool>()) names.insert(entry.parameter.name());
+  }
+  return names;
 }
 
 detail::SeriesByName take_metrics(StrictReader& reader) {
@@ -215,16 +238,26 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
                      const CheckpointOptions& options) {
   require_in_store(path, store, options);
   TensorMap tensors;
-  for (const auto& [name, value] : store.values()) tensors["store/" + name] = value;
+  detail::Origin origin{{detail::WeightLayout::spool}};
+  for (const ParameterStore::Entry& entry : store.entries()) {
+    origin.add(tensors["store/" + entry.parameter.name()] = entry.parameter.value(),
+               detail::savable_values(entry));
+    if (entry.frozen) tensors["frozen/" + entry.parameter.name()] = scalar(true);
+  }
   for (std::size_t i = 0; i < options.optimizers.size(); ++i) {
     put_optimizer(tensors, optimizer_prefix(i), NnAccess::state(options.optimizers[i]));
   }
   for (std::size_t i = 0; i < options.loaders.size(); ++i) {
     put_loader(tensors, loader_prefix(i), options.loaders[i]);
   }
-  if (options.metrics) put_metrics(tensors, *options.metrics);
+  // Up to here, since a metric may well be NaN.
+  for (const auto& [name, x] : tensors) origin.add(x, detail::Savable::no_nan);
+  if (options.metrics) {
+    NnAccess::state(*options.metrics).with_all([&](const auto& all) { put_metrics(tensors, all); });
+  }
+  std::move(origin).attach_to(tensors);
   Metadata metadata = settings_of(options);
-  metadata[version_key] = std::to_string(checkpoint_version);
+  metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
   save_safetensors(path, tensors, metadata);
 }
 
@@ -232,11 +265,13 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
                      const CheckpointOptions& options) {
   require_in_store(path, store, options);
   SafetensorsContents file = load_safetensors_with_metadata(path);
-  check_version(path, file.metadata);
+  const int version = checked_version(path, file);
 
   StrictReader reader(std::move(file.tensors));
   compare_settings(reader, std::move(file.metadata), options);
-  const std::vector<Tensor> values = detail::take_entries(reader, store, "store/");
+  const std::vector<ParameterStore::Entry> entries = store.entries();
+  const std::vector<Tensor> values = detail::take_entries(reader, entries, "store/");
+  const std::set<std::string> frozen = take_frozen(reader, entries);
   std::vector<OptimizerState> optimizers;
   optimizers.reserve(options.optimizers.size());
   for (const Optimizer& optimizer : options.optimizers) {
@@ -253,14 +288,21 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   for (const std::string& prefix : kinds_passed_over(options)) reader.take_all(prefix);
   reader.finish(path);
 
-  detail::assign_entries(store, values);
+  detail::assign_entries(entries, values);
+  // Format 1 does not say what was frozen.
+  if (version > 1) {
+    NnAccess::state(store).for_each_under({}, [&](ParameterStore::Entry& entry) {
+      entry.frozen = entry.trainable && frozen.contains(entry.parameter.name());
+    });
+  }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     NnAccess::state(options.optimizers[i]) = std::move(optimizers[i]);
   }
   for (std::size_t i = 0; i < positions.size(); ++i) {
     NnAccess::state(options.loaders[i]).position = positions[i];
   }
-  if (options.metrics) NnAccess::state(*options.metrics) = {std::move(series), {}};
+  if (options.metrics && !series.empty())
+    NnAccess::state(*options.metrics).replace(std::move(series));
 }
 
 }  // namespace spool

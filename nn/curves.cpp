@@ -15,10 +15,15 @@ constexpr int plot_left = 70;
 constexpr int plot_right = 600;
 constexpr int plot_top = 40;
 constexpr int plot_bottom = 235;
-constexpr int legend_left = plot_right + 12;
-constexpr int letter_width = 8;  // A generous average.
+constexpr int legend_left = plot_right + 44;  // Clear of the last step's label.
+constexpr int name_left = legend_left + 32;
+constexpr int name_height = 18;
+// Names and titles are in a monospace font, so that their widths are known.
+constexpr int name_letter_width = 8;
+constexpr int title_letter_width = 10;
 // Colour-blind readers can tell these apart.
 constexpr std::array curve_colours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"};
+constexpr std::array curve_dashes = {"none", "8 4", "1 3", "8 3 1 3", "4 4", "14 4", "4 3 1 3 1 3"};
 
 using Chart = std::vector<const SeriesByName::value_type*>;
 
@@ -31,6 +36,11 @@ std::string xml_text(std::string_view text) {
       case '>': escaped += "&gt;"; break;
       // XML has no way to write most control characters.
       default: escaped += static_cast<uint8_t>(letter) < ' ' ? ' ' : letter;
+    }
+  }
+  for (const char* forbidden : {"\uFFFE", "\uFFFF"}) {
+    for (std::size_t at = 0; (at = escaped.find(forbidden, at)) != std::string::npos;) {
+      escaped.replace(at, 3, " ");
     }
   }
   return escaped;
@@ -106,25 +116,52 @@ std::string draw_grid(const ChartAxis& steps, const ChartAxis& values) {
   return fmt::format("<path d='{}' stroke='#ddd' fill='none'/>\n{}", lines, labels);
 }
 
-// A value that cannot be drawn leaves a gap. A short series has a dot on each point.
-std::string draw_series(const Series& series, const ChartAxis& steps, const ChartAxis& values,
+struct CurvePoint {
+  double x;
+  double y;
+  bool joined;  ///< To the point before it.
+};
+
+// The lowest and the highest value in each column of pixels, which is all that a line can show. A
+// value that cannot be drawn leaves a gap.
+std::vector<CurvePoint> visible_points(const Series& series, const ChartAxis& steps,
+                                       const ChartAxis& values) {
+  const auto x_of = [&](auto item) { return steps.pixel(static_cast<double>(item->first)); };
+  std::vector<CurvePoint> points;
+  bool joined = false;
+  for (auto next = series.begin(); next != series.end();) {
+    const double column = std::floor(x_of(next));
+    joined = joined && is_drawable(next->second);
+    auto low = series.end();
+    auto high = series.end();
+    for (; next != series.end() && std::floor(x_of(next)) == column; ++next) {
+      if (!is_drawable(next->second)) continue;
+      if (low == series.end() || next->second < low->second) low = next;
+      if (high == series.end() || next->second >= high->second) high = next;
+    }
+    if (low == series.end()) continue;
+    const auto [first, second] =
+        low->first < high->first ? std::pair(low, high) : std::pair(high, low);
+    points.push_back({x_of(first), values.pixel(first->second), joined});
+    if (second != first) points.push_back({x_of(second), values.pixel(second->second), true});
+    joined = is_drawable(std::prev(next)->second);
+  }
+  return points;
+}
+
+// A short series has a dot on each point, and any has one where no line would show the point.
+std::string draw_series(const std::vector<CurvePoint>& points, std::string_view stroke,
                         const char* colour) {
   std::string line;
   std::string dots;
-  bool joined = false;
-  for (const auto& [step, value] : series) {
-    if (is_drawable(value)) {
-      const double x = steps.pixel(static_cast<double>(step));
-      const double y = values.pixel(value);
-      line += fmt::format("{}{:.1f} {:.1f}", joined ? 'L' : 'M', x, y);
-      if (series.size() <= 30) {
-        dots += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='3' fill='{}'/>\n", x, y, colour);
-      }
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const auto [x, y, joined] = points[i];
+    line += fmt::format("{}{:.1f} {:.1f}", joined ? 'L' : 'M', x, y);
+    if (points.size() <= 30 || !(joined || (i + 1 < points.size() && points[i + 1].joined))) {
+      dots += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='3' fill='{}'/>\n", x, y, colour);
     }
-    joined = is_drawable(value);
   }
-  return fmt::format("<path d='{}' stroke='{}' stroke-linejoin='round' fill='none'/>\n{}", line,
-                     colour, dots);
+  return fmt::format("<path d='{}' {}/>\n{}", line, stroke, dots);
 }
 
 std::string draw_chart(std::string_view title, const Chart& chart, const ChartAxis& steps) {
@@ -134,12 +171,19 @@ std::string draw_chart(std::string_view title, const Chart& chart, const ChartAx
   }
   const bool all_zero = range.low == 0 && range.high == 0;
   const ChartAxis values(range, all_zero ? 1 : 1e-300, plot_bottom, plot_top);
-  std::string svg = draw_text(plot_left, plot_top - 12, "font-size='15' font-weight='bold'", title);
+  std::string svg = draw_text(plot_left, plot_top - 12,
+                              "font-family='monospace' font-size='15' font-weight='bold'", title);
   svg += draw_grid(steps, values);
-  for (int i = 0; i < std::ssize(chart); ++i) {
+  for (std::size_t i = 0; i < chart.size(); ++i) {
     const char* colour = curve_colours[i % curve_colours.size()];
-    svg += draw_series(chart[i]->second, steps, values, colour);
-    svg += draw_text(legend_left, plot_top + 10 + 18 * i, fmt::format("fill='{}'", colour),
+    const std::string stroke = fmt::format(
+        "stroke='{}' stroke-dasharray='{}' stroke-linejoin='round' stroke-linecap='round' "
+        "fill='none'",
+        colour, curve_dashes[i / curve_colours.size() % curve_dashes.size()]);
+    svg += draw_series(visible_points(chart[i]->second, steps, values), stroke, colour);
+    const int y = plot_top + 10 + name_height * static_cast<int>(i);
+    svg += fmt::format("<path d='M{} {}H{}' {}/>\n", legend_left, y - 4, name_left - 6, stroke);
+    svg += draw_text(name_left, y, fmt::format("font-family='monospace' fill='{}'", colour),
                      chart[i]->first);
   }
   return svg;
@@ -150,15 +194,17 @@ std::string draw_chart(std::string_view title, const Chart& chart, const ChartAx
 std::string draw_curves(const SeriesByName& series) {
   std::map<std::string, Chart> charts;
   ValueRange range;
-  std::size_t longest_name = 0;
+  int64_t width = legend_left;
   for (const auto& named : series) {
-    longest_name = std::max(longest_name, named.first.size());
-    charts[named.first.substr(named.first.rfind('/') + 1)].push_back(&named);
+    const std::string title = named.first.substr(named.first.rfind('/') + 1);
+    charts[title].push_back(&named);
+    width = std::max<int64_t>({width, name_left + name_letter_width * (std::ssize(named.first) + 1),
+                               plot_left + title_letter_width * std::ssize(title)});
     for (const auto& [step, value] : named.second) range.include(static_cast<double>(step));
   }
   const ChartAxis steps(range, 1, plot_left, plot_right);
   std::string body;
-  int height = 0;
+  int64_t height = 0;
   for (auto& [title, chart] : charts) {
     // A dense curve would hide a sparse one that lay under it.
     std::ranges::sort(chart, {}, [](auto* named) {
@@ -166,13 +212,13 @@ std::string draw_curves(const SeriesByName& series) {
     });
     body += fmt::format("<g transform='translate(0 {})'>\n{}</g>\n", height,
                         draw_chart(title, chart, steps));
-    height += chart_height;
+    height += std::max<int64_t>(chart_height, plot_top + name_height * (std::ssize(chart) + 1));
   }
   return fmt::format(
       "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
       "font-family='sans-serif' font-size='12' fill='#333'>\n"
       "<rect width='100%' height='100%' fill='white'/>\n{2}</svg>\n",
-      legend_left + letter_width * (longest_name + 1), std::max(height, chart_height), body);
+      width, std::max<int64_t>(height, chart_height), body);
 }
 
 }  // namespace spool::detail

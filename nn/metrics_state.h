@@ -2,6 +2,8 @@
 
 #include <spool/metrics.h>
 
+#include "core/fork_safe_mutex.h"
+
 namespace spool::detail {
 
 using Series = std::map<int64_t, double>;
@@ -10,18 +12,31 @@ using SeriesByName = std::map<std::string, Series>;
 /// Up to here a double holds every step exactly.
 inline constexpr int64_t last_metric_step = int64_t{1} << 53;
 
+/// Its functions may be called from any thread.
 struct MetricsState {
+  void add(const std::string& name, int64_t step, Tensor value);
+  void replace(SeriesByName series);
+
+  /// Returns `use(all that was recorded)`. It waits for the devices of the unread values.
+  template <class Use>
+  auto with_all(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    read_unread();
+    return use(std::as_const(read_));
+  }
+
+ private:
   struct Unread {
     std::string name;
     int64_t step;
     Tensor value;
   };
 
-  /// Everything recorded. It waits for the devices of the unread values.
-  SeriesByName& all();
+  void read_unread();
 
-  SeriesByName read;
-  std::vector<Unread> unread;
+  ForkSafeMutex mutex_;
+  SeriesByName read_;
+  std::vector<Unread> unread_;
 };
 
 /// An SVG document.

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "core/fork_safe_mutex.h"
 #include "nn/settings.h"
 
 namespace spool {
@@ -52,17 +53,55 @@ void write_now(std::FILE* out, std::string_view text) {
 
 }  // namespace
 
+struct detail::ProgressState {
+  ProgressOptions options;
+  int64_t total_steps;
+  int64_t step = options.start;
+  int64_t samples = 0;
+  double started_at = steady_seconds();
+  double shown_at = 0;
+  bool on_terminal = can_redraw(options.out);
+  bool line_is_open = false;
+  ForkSafeMutex mutex = {};
+
+  void end_line() {
+    if (std::exchange(line_is_open, false)) write_now(options.out, "\n");
+  }
+
+  void print(std::string_view line) {
+    end_line();
+    write_now(options.out, fmt::format("{}\n", line));
+  }
+
+  void show(const Tensor& loss) {
+    std::string text =
+        fmt::format("step {:>{}}/{}", step, std::to_string(total_steps).size(), total_steps);
+    // Reading the loss waits for a GPU, so it comes before the clock.
+    if (loss.defined()) text += fmt::format("  loss {:#.4g}", loss.item());
+    shown_at = steady_seconds();
+    const double elapsed = std::max(shown_at - started_at, 1e-9);
+    const double speed = static_cast<double>(samples) / elapsed;
+    const double per_step = elapsed / static_cast<double>(step - options.start);
+    text += fmt::format("  {:.{}f} {}/s  ", speed, speed < 10 ? 2 : 0, options.unit);
+    text += step < total_steps
+                ? clock_time(per_step * static_cast<double>(total_steps - step)) + " left"
+                : clock_time(elapsed) + " in all";
+    if (!on_terminal) return print(text);
+
+    const double done = static_cast<double>(step) / std::max(1.0, static_cast<double>(total_steps));
+    write_now(options.out, '\r' + with_bar(text, done, usable_columns(options.out)) + "\x1b[K");
+    line_is_open = true;
+    if (step == total_steps) end_line();
+  }
+};
+
 ProgressBar::ProgressBar(int64_t total_steps, const ProgressOptions& options)
-    : options_(options),
-      total_steps_(total_steps),
-      step_(options.start),
-      started_at_(steady_seconds()),
-      on_terminal_(can_redraw(options.out)) {
+    : state_(new detail::ProgressState{options, total_steps}) {
   detail::require_at_least("ProgressBar", "total_steps", total_steps, 0);
   detail::require_at_least("ProgressBar", "start", options.start, 0);
 }
 
-ProgressBar::~ProgressBar() { end_line(); }
+ProgressBar::~ProgressBar() { state_->end_line(); }
 
 void ProgressBar::advance(int64_t samples, const Tensor& loss) {
   detail::require_at_least("ProgressBar", "samples", samples, 0);
@@ -71,44 +110,21 @@ void ProgressBar::advance(int64_t samples, const Tensor& loss) {
     detail::fail("ProgressBar", "the loss needs one value, but its shape is {}; take its mean",
                  loss.shape());
   }
-  if (step_ == INT64_MAX || samples > INT64_MAX - samples_) {
+  detail::ProgressState& bar = *state_;
+  const std::scoped_lock lock(bar.mutex);
+  if (bar.step == INT64_MAX || samples > INT64_MAX - bar.samples) {
     detail::fail("ProgressBar", "it cannot count beyond 2^63 steps or samples");
   }
-  ++step_;
-  samples_ += samples;
-  const bool is_first_or_last = step_ == options_.start + 1 || step_ == total_steps_;
-  const bool is_due = steady_seconds() - shown_at_ >= (on_terminal_ ? 0.1 : 5);
-  if (options_.out && (is_first_or_last || is_due)) show(loss);
+  ++bar.step;
+  bar.samples += samples;
+  const bool is_first_or_last = bar.step == bar.options.start + 1 || bar.step == bar.total_steps;
+  const bool is_due = steady_seconds() - bar.shown_at >= (bar.on_terminal ? 0.1 : 5);
+  if (bar.options.out && (is_first_or_last || is_due)) bar.show(loss);
 }
 
 void ProgressBar::print(std::string_view line) {
-  end_line();
-  write_now(options_.out, fmt::format("{}\n", line));
-}
-
-void ProgressBar::show(const Tensor& loss) {
-  std::string text =
-      fmt::format("step {:>{}}/{}", step_, std::to_string(total_steps_).size(), total_steps_);
-  // Reading the loss waits for a GPU, so it comes before the clock.
-  if (loss.defined()) text += fmt::format("  loss {:#.4g}", loss.item());
-  shown_at_ = steady_seconds();
-  const double elapsed = std::max(shown_at_ - started_at_, 1e-9);
-  const double speed = static_cast<double>(samples_) / elapsed;
-  const double per_step = elapsed / static_cast<double>(step_ - options_.start);
-  text += fmt::format("  {:.{}f} {}/s  ", speed, speed < 10 ? 2 : 0, options_.unit);
-  text += step_ < total_steps_
-              ? clock_time(per_step * static_cast<double>(total_steps_ - step_)) + " left"
-              : clock_time(elapsed) + " in all";
-  if (!on_terminal_) return print(text);
-
-  const double done = static_cast<double>(step_) / std::max(1.0, static_cast<double>(total_steps_));
-  write_now(options_.out, '\r' + with_bar(text, done, usable_columns(options_.out)) + "\x1b[K");
-  line_is_open_ = true;
-  if (step_ == total_steps_) end_line();
-}
-
-void ProgressBar::end_line() {
-  if (std::exchange(line_is_open_, false)) write_now(options_.out, "\n");
+  const std::scoped_lock lock(state_->mutex);
+  state_->print(line);
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 #include <spool/tape.h>
 
 #include "core/fail.h"
+#include "io/text.h"
 #include "nn/as_layer.h"
 #include "nn/store_state.h"
 
@@ -19,17 +20,16 @@ uint64_t seed_for_name(uint64_t seed, std::string_view name) {
 
 Parameter add_entry(detail::StoreState& store, const std::string& name, const Tensor& value,
                     const ParameterOptions& options) {
-  if (store.index_by_name.contains(name)) {
-    detail::fail(name,
-                 "the store already has an entry of this name; give each layer a scope of its own, "
-                 "or copy a layer to share its weights");
-  }
+  if (name == "__metadata__") detail::fail(name, "safetensors reserves this name; choose another");
   if (options.trainable && !is_floating(value.dtype())) {
     detail::fail(name, "it is {}, which has no gradient; set .trainable = false", value.spec());
   }
   const Parameter parameter(name, value);
-  store.entries.push_back({parameter, options.role, options.trainable});
-  store.index_by_name.emplace(name, store.entries.size() - 1);
+  if (!store.add({parameter, options.role, options.trainable})) {
+    detail::fail(name,
+                 "the store already has an entry of this name; give each layer a scope of its own, "
+                 "or copy a layer to share its weights");
+  }
   return parameter;
 }
 
@@ -42,6 +42,11 @@ Scope Scope::operator/(std::string_view name) const {
   if (name.empty() || name.starts_with('.') || name.ends_with('.') ||
       name.find("..") != std::string_view::npos) {
     detail::fail("Scope", "the name '{}' under '{}' has an empty part", name, path_);
+  }
+  if (!detail::is_utf8(name) || name.find('\0') != std::string_view::npos) {
+    detail::fail("Scope",
+                 "the name '{}' under '{}' could not be saved: it must be UTF-8, without NUL",
+                 detail::as_utf8(name.substr(0, name.find('\0'))), path_);
   }
   return {state_, path_.empty() ? std::string(name) : fmt::format("{}.{}", path_, name)};
 }

@@ -3,7 +3,6 @@
 #include <spool/state_dict.h>
 #include <spool/tape.h>
 
-#include <algorithm>
 #include <optional>
 
 #include "core/fail.h"
@@ -13,14 +12,21 @@
 namespace spool {
 namespace {
 
-// For each of PyTorch's axes, the axis that it is in Spool. Filters of both kinds and linear
-// weights all have their last two axes in front there, and swapped.
-Ints pytorch_axes(const ParameterStore::Entry& entry) {
+using detail::WeightLayout;
+using EntriesByName = std::map<std::string, ParameterStore::Entry>;
+
+bool has_layout(const ParameterStore::Entry& entry) {
+  return entry.role != Role::plain && entry.role != Role::random_state;
+}
+
+// For each axis in `layout`, the axis that it is in Spool. In PyTorch, filters of both kinds and
+// linear weights all have their last two axes in front, and swapped.
+Ints axes_in(WeightLayout layout, const ParameterStore::Entry& entry) {
   const int rank = entry.parameter.value().rank();
-  const int moved = entry.role == Role::plain ? 0 : 2;
+  const int moved = layout == WeightLayout::pytorch && has_layout(entry) ? 2 : 0;
   if (rank < moved) {
     detail::fail(entry.parameter.name(), "a filter or a linear weight needs two dims, but it is {}",
-                 entry.parameter.value().shape());
+                 entry.parameter.value().spec().shape);
   }
   Ints axes;
   for (int axis = 0; axis < rank; ++axis) {
@@ -29,18 +35,45 @@ Ints pytorch_axes(const ParameterStore::Entry& entry) {
   return axes;
 }
 
-// Undefined if `reader` has no such tensor.
-Tensor take_from_pytorch(detail::StrictReader& reader, const ParameterStore::Entry& entry) {
+TensorSpec spec_in(WeightLayout layout, const ParameterStore::Entry& entry) {
   const TensorSpec spec = entry.parameter.value().spec();
-  const Ints axes = pytorch_axes(entry);
   Ints dims;
+  for (const int64_t axis : axes_in(layout, entry)) dims.push_back(spec.shape[axis]);
+  return {dims, spec.dtype, spec.device};
+}
+
+// Undefined if `reader` has no such tensor.
+Tensor take_in(WeightLayout layout, detail::StrictReader& reader,
+               const ParameterStore::Entry& entry) {
+  const Ints axes = axes_in(layout, entry);
   Ints inverse_axes = axes;
-  for (int axis = 0; axis < axes.size(); ++axis) {
-    dims.push_back(spec.shape[axes[axis]]);
-    inverse_axes[axes[axis]] = axis;
-  }
-  const Tensor stored = reader.take(entry.parameter.name(), {dims, spec.dtype, spec.device});
+  for (int axis = 0; axis < axes.size(); ++axis) inverse_axes[axes[axis]] = axis;
+  const Tensor stored = reader.take(entry.parameter.name(), spec_in(layout, entry));
   return stored.defined() ? transpose(stored, inverse_axes) : stored;
+}
+
+// Whoever edited weights and gives them to the other layout's loader may have converted them too.
+WeightLayout layout_to_read(std::string_view subject, const detail::LayoutRecord& record,
+                            WeightLayout usual, const TensorMap& tensors,
+                            const EntriesByName& entries) {
+  if (record.layout == WeightLayout::unknown || record.layout == usual) return usual;
+  if (!record.edited) return record.layout;
+  const std::string* in_doubt = nullptr;
+  bool fits_record = true;
+  bool fits_usual = true;
+  for (const auto& [name, entry] : entries) {
+    if (!has_layout(entry) || !tensors.contains(name)) continue;
+    fits_record = fits_record && tensors.at(name).shape() == spec_in(record.layout, entry).shape;
+    fits_usual = fits_usual && tensors.at(name).shape() == spec_in(usual, entry).shape;
+    if (tensors.at(name).numel() > 1) in_doubt = &name;
+  }
+  if (fits_record && fits_usual && in_doubt) {
+    detail::fail(subject,
+                 "the weights were edited, and no shape shows whether '{}' is in Spool's layout or "
+                 "PyTorch's; save them with the metadata 'spool_layout' as 'spool' or 'pytorch'",
+                 *in_doubt);
+  }
+  return fits_record ? record.layout : usual;
 }
 
 // The name of the counter that PyTorch keeps beside this entry, if it is a batch norm's mean.
@@ -63,70 +96,87 @@ std::string unwrapped_name(const std::string& name, bool keep_module) {
   return !keep_module && rest.starts_with(parallel) ? rest.substr(parallel.size()) : rest;
 }
 
-// The file's tensors, under the store's names and with its floating dtype.
-TensorMap read_state_dict(const std::string& path, const ParameterStore& store) {
-  const TensorMap own = store.values();
-  const bool keep_module = std::ranges::any_of(
-      own, [](const auto& named) { return detail::is_under(named.first, "module"); });
+// Under the store's names and with its floating dtype.
+TensorMap adapted(std::string_view subject, const TensorMap& given, const EntriesByName& entries,
+                  DType dtype) {
+  const bool keep_module = !detail::items_under(entries, "module").empty();
   TensorMap tensors;
-  for (auto& [stored_name, x] : load_safetensors(path)) {
+  for (const auto& [given_name, x] : given) {
     const std::string name =
-        own.contains(stored_name) ? stored_name : unwrapped_name(stored_name, keep_module);
-    if (is_floating(x.dtype())) x = cast(std::move(x), store.options().dtype);
-    if (!tensors.emplace(name, std::move(x)).second) {
-      detail::fail(path, "holds '{}' twice, once under a wrapper's prefix; save only one", name);
+        entries.contains(given_name) ? given_name : unwrapped_name(given_name, keep_module);
+    if (!tensors.emplace(name, is_floating(x.dtype()) ? cast(x, dtype) : x).second) {
+      detail::fail(subject, "holds '{}' twice, once under a wrapper's prefix; save only one", name);
     }
   }
   return tensors;
 }
 
+// Whether there were any.
+template <class Map>
+bool erase_under(Map& items, std::string_view prefix) {
+  const auto found = detail::items_under(items, prefix);
+  for (const auto& item : found) items.erase(item);
+  return !found.empty();
+}
+
 }  // namespace
+
+void detail::load_converting(std::string_view subject, const TensorMap& given,
+                             const ParameterStore& store, WeightLayout usual,
+                             const std::vector<std::string>& skip) {
+  EntriesByName entries;
+  for (const ParameterStore::Entry& entry : store.entries()) {
+    entries.emplace(entry.parameter.name(), entry);
+  }
+  TensorMap tensors = adapted(subject, given, entries, store.options().dtype);
+  for (const std::string& prefix : skip) {
+    const bool in_file = erase_under(tensors, prefix);
+    const bool in_store = erase_under(entries, prefix);
+    if (prefix.empty() || !(in_file || in_store)) {
+      fail(subject, "cannot skip '{}': it names no further part of the file or the store", prefix);
+    }
+  }
+  const WeightLayout layout = layout_to_read(subject, layout_of(given), usual, tensors, entries);
+
+  StrictReader reader(std::move(tensors));
+  std::vector<ParameterStore::Entry> loaded;
+  std::vector<Tensor> values;
+  for (const auto& [name, entry] : entries) {
+    if (entry.role == Role::random_state && !reader.contains(name)) continue;
+    const auto counter = batch_counter_beside(entry);
+    if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
+    loaded.push_back(entry);
+    values.push_back(take_in(layout, reader, entry));
+  }
+  reader.finish(subject);
+  assign_entries(loaded, values);
+}
 
 void load_state_dict(const std::string& path, ParameterStore& store,
                      const StateDictOptions& options) {
-  TensorMap tensors = read_state_dict(path, store);
-  std::vector<ParameterStore::Entry> entries = store.entries();
-  for (const std::string& prefix : options.skip) {
-    const auto in_file = [&](const auto& named) { return detail::is_under(named.first, prefix); };
-    const auto in_store = [&](const auto& entry) {
-      return detail::is_under(entry.parameter.name(), prefix);
-    };
-    if (prefix.empty() || std::erase_if(tensors, in_file) + std::erase_if(entries, in_store) == 0) {
-      detail::fail(path, "cannot skip '{}': it names no further part of the file or the store",
-                   prefix);
-    }
+  const SafetensorsContents file = load_safetensors_with_metadata(path);
+  if (file.metadata.contains(detail::checkpoint_version_key)) {
+    detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
   }
-  std::erase_if(entries, [](const auto& entry) { return entry.role == Role::random_state; });
-  const TensorMap own = store.values();
-  for (const ParameterStore::Entry& entry : entries) {
-    const auto counter = batch_counter_beside(entry);
-    if (counter && !own.contains(*counter)) tensors.erase(*counter);
-  }
-
-  detail::StrictReader reader(std::move(tensors));
-  std::vector<Tensor> values;
-  values.reserve(entries.size());
-  for (const ParameterStore::Entry& entry : entries) {
-    values.push_back(take_from_pytorch(reader, entry));
-  }
-  reader.finish(path);
-  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].parameter.assign(values[i]);
+  detail::load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
 }
 
 void save_state_dict(const std::string& path, const ParameterStore& store,
                      const Metadata& metadata) {
   TensorMap tensors;
+  detail::Origin origin{{WeightLayout::pytorch}};
   for (const ParameterStore::Entry& entry : store.entries()) {
     if (entry.role == Role::random_state) continue;
     const Tensor value = to(detach(entry.parameter.value()), Device::cpu());
-    tensors[entry.parameter.name()] = transpose(value, pytorch_axes(entry));
+    origin.add(
+        tensors[entry.parameter.name()] = transpose(value, axes_in(WeightLayout::pytorch, entry)),
+        detail::savable_values(entry));
     if (const auto counter = batch_counter_beside(entry)) {
       tensors.emplace(*counter, scalar<int64_t>(0));
     }
   }
-  Metadata marked = metadata;
-  marked.emplace("format", "pt");  // Hugging Face's loaders look for it.
-  save_safetensors(path, tensors, marked);
+  std::move(origin).attach_to(tensors);
+  save_safetensors(path, tensors, metadata);
 }
 
 }  // namespace spool

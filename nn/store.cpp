@@ -12,17 +12,6 @@ namespace {
 
 using StoreEntry = ParameterStore::Entry;
 
-std::vector<StoreEntry*> entries_under(detail::StoreState& store, std::string_view prefix) {
-  std::vector<StoreEntry*> found;
-  for (StoreEntry& entry : store.entries) {
-    if (detail::is_under(entry.parameter.name(), prefix)) found.push_back(&entry);
-  }
-  if (found.empty() && !prefix.empty()) {
-    detail::fail("ParameterStore", "no entry is under '{}'; summary() lists the names", prefix);
-  }
-  return found;
-}
-
 std::string with_commas(int64_t number) {
   std::string digits = std::to_string(number);
   for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
@@ -31,8 +20,42 @@ std::string with_commas(int64_t number) {
 
 }  // namespace
 
+bool detail::StoreState::add(const Entry& entry) {
+  const std::scoped_lock lock(mutex_);
+  if (index_by_name_.contains(entry.parameter.name())) return false;
+  entries_.push_back(entry);
+  index_by_name_.emplace(entry.parameter.name(), entries_.size() - 1);
+  return true;
+}
+
+std::optional<StoreEntry> detail::StoreState::find(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = index_by_name_.find(name);
+  if (found == index_by_name_.end()) return {};
+  return entries_[found->second];
+}
+
+bool detail::StoreState::is_frozen(const Parameter& parameter) const {
+  const std::optional<Entry> entry = find(parameter.name());
+  return entry && entry->frozen && entry->parameter == parameter;
+}
+
+void detail::StoreState::for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit) {
+  const std::scoped_lock lock(mutex_);
+  if (prefix.empty()) {
+    for (Entry& entry : entries_) visit(entry);
+    return;
+  }
+  auto items = items_under(index_by_name_, prefix);
+  if (items.empty()) {
+    fail("ParameterStore", "no entry is under '{}'; summary() lists the names", prefix);
+  }
+  std::ranges::sort(items, {}, [](const auto& item) { return item->second; });
+  for (const auto& item : items) visit(entries_[item->second]);
+}
+
 ParameterStore::ParameterStore(const StoreOptions& options)
-    : state_(std::make_shared<detail::StoreState>(detail::StoreState{options})) {
+    : state_(std::make_shared<detail::StoreState>(options)) {
   if (options.dtype != DType::f32 && options.dtype != DType::f64) {
     detail::fail("ParameterStore", "its dtype must be f32 or f64, not {}", options.dtype);
   }
@@ -40,47 +63,59 @@ ParameterStore::ParameterStore(const StoreOptions& options)
 
 Scope ParameterStore::root() const { return {state_, ""}; }
 
-const StoreOptions& ParameterStore::options() const { return state_->options; }
+StoreOptions ParameterStore::options() const { return state_->options; }
 
-std::vector<StoreEntry> ParameterStore::entries() const { return state_->entries; }
+std::vector<StoreEntry> ParameterStore::entries() const {
+  std::vector<StoreEntry> all;
+  state_->for_each_under({}, [&](StoreEntry& entry) { all.push_back(entry); });
+  return all;
+}
 
 Parameter ParameterStore::at(std::string_view name) const {
-  const auto found = state_->index_by_name.find(name);
-  if (found == state_->index_by_name.end()) {
+  const std::optional<StoreEntry> entry = state_->find(name);
+  if (!entry) {
     detail::fail("ParameterStore", "it has no entry '{}'; summary() lists the names", name);
   }
-  return state_->entries[found->second].parameter;
+  return entry->parameter;
 }
 
 std::vector<Parameter> ParameterStore::trainable(std::string_view prefix) const {
   std::vector<Parameter> parameters;
-  for (const StoreEntry* entry : entries_under(*state_, prefix)) {
-    if (entry->trainable && !entry->frozen) parameters.push_back(entry->parameter);
-  }
+  state_->for_each_under(prefix, [&](StoreEntry& entry) {
+    if (entry.trainable && !entry.frozen) parameters.push_back(entry.parameter);
+  });
   return parameters;
 }
 
 void ParameterStore::freeze(std::string_view prefix) {
-  for (StoreEntry* entry : entries_under(*state_, prefix)) entry->frozen = entry->trainable;
+  state_->for_each_under(prefix, [](StoreEntry& entry) { entry.frozen = entry.trainable; });
 }
 
 void ParameterStore::unfreeze(std::string_view prefix) {
-  for (StoreEntry* entry : entries_under(*state_, prefix)) entry->frozen = false;
+  state_->for_each_under(prefix, [](StoreEntry& entry) { entry.frozen = false; });
 }
 
 TensorMap ParameterStore::values() const {
   TensorMap values;
-  for (const StoreEntry& entry : state_->entries) {
-    values.emplace(entry.parameter.name(), entry.parameter.value());
+  detail::Origin origin{{detail::WeightLayout::spool}};
+  for (const StoreEntry& entry : entries()) {
+    origin.add(values[entry.parameter.name()] = entry.parameter.value(),
+               detail::savable_values(entry));
   }
+  std::move(origin).attach_to(values);
   return values;
 }
 
 void ParameterStore::load(const TensorMap& values) {
+  if (detail::Origin::of(values).record.layout == detail::WeightLayout::pytorch) {
+    return detail::load_converting("ParameterStore", values, *this, detail::WeightLayout::spool,
+                                   {});
+  }
+  const std::vector<StoreEntry> all = entries();
   detail::StrictReader reader(values);
-  const std::vector<Tensor> taken = detail::take_entries(reader, *this, "");
+  const std::vector<Tensor> taken = detail::take_entries(reader, all, "");
   reader.finish("ParameterStore");
-  detail::assign_entries(*this, taken);
+  detail::assign_entries(all, taken);
 }
 
 std::string ParameterStore::summary() const {
@@ -98,7 +133,7 @@ std::string ParameterStore::summary() const {
   std::string table = row("name", "shape", "values", "kind");
   std::map<std::string_view, int64_t> totals;
   int64_t bytes = 0;
-  for (const StoreEntry& entry : state_->entries) {
+  for (const StoreEntry& entry : entries()) {
     const Tensor value = entry.parameter.value();
     const char* kind = entry.frozen ? "frozen" : entry.trainable ? "trainable" : "state";
     table += row(entry.parameter.name(), to_string(value.spec()), with_commas(value.numel()), kind);

@@ -4,7 +4,11 @@
 #include <spool/store.h>
 
 #include <functional>
+#include <optional>
 
+#include "core/fork_safe_mutex.h"
+#include "core/function_ref.h"
+#include "io/origin.h"
 #include "ops/batch_statistics.h"
 
 namespace spool::detail {
@@ -21,18 +25,48 @@ using BatchNormalizer = std::function<CountedBatch(Tensor x, const Tensor& scale
 CountedBatch normalize_local_batch(Tensor x, const Tensor& scale, const Tensor& bias,
                                    const BatchNormOptions& options);
 
-/// Whether `prefix` picks `name`, by whole path segments.
-inline bool is_under(std::string_view name, std::string_view prefix) {
-  return name.starts_with(prefix) && (prefix.empty() || prefix.ends_with('.') ||
-                                      name.size() == prefix.size() || name[prefix.size()] == '.');
+/// The items of a map by name that `prefix` picks, by whole path segments.
+template <class Map>
+auto items_under(Map& items, std::string_view prefix) {
+  std::vector<decltype(items.begin())> found;
+  std::string stem(prefix);
+  if (!stem.empty() && !stem.ends_with('.')) {
+    if (const auto item = items.find(stem); item != items.end()) found.push_back(item);
+    stem += '.';
+  }
+  for (auto item = items.lower_bound(stem); item != items.end() && item->first.starts_with(stem);) {
+    found.push_back(item++);
+  }
+  return found;
 }
 
+/// An infinity may be meant where no optimiser put it, as in a mask.
+inline Savable savable_values(const ParameterStore::Entry& entry) {
+  return entry.trainable && !entry.frozen ? Savable::finite : Savable::no_nan;
+}
+
+/// Its functions may be called from any thread.
 struct StoreState {
-  StoreOptions options;
-  std::vector<ParameterStore::Entry> entries = {};
-  std::map<std::string, std::size_t, std::less<>> index_by_name = {};
+  using Entry = ParameterStore::Entry;
+
+  explicit StoreState(const StoreOptions& chosen) : options(chosen) {}
+
+  /// False if the name is taken.
+  bool add(const Entry& entry);
+  std::optional<Entry> find(std::string_view name) const;
+  /// False for a parameter of another store.
+  bool is_frozen(const Parameter& parameter) const;
+  /// Visits what `prefix` picks, in the order of making and with the store locked.
+  void for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit);
+
+  const StoreOptions options;
   /// How the store's BatchNorm layers normalise in training.
   BatchNormalizer normalize_batch = normalize_local_batch;
+
+ private:
+  mutable ForkSafeMutex mutex_;
+  std::vector<Entry> entries_;
+  std::map<std::string, std::size_t, std::less<>> index_by_name_;
 };
 
 }  // namespace spool::detail

@@ -22,12 +22,19 @@ Tensor StrictReader::take(const std::string& name, const TensorSpec& expected) {
   return to(detach(value), expected.device);
 }
 
+std::vector<std::string> StrictReader::names_after(const std::string& prefix) const {
+  std::vector<std::string> names;
+  auto next = unread_.lower_bound(prefix);
+  for (; next != unread_.end() && next->first.starts_with(prefix); ++next) {
+    names.push_back(next->first.substr(prefix.size()));
+  }
+  return names;
+}
+
 TensorMap StrictReader::take_all(const std::string& prefix) {
   TensorMap taken;
-  auto next = unread_.lower_bound(prefix);
-  while (next != unread_.end() && next->first.starts_with(prefix)) {
-    taken.emplace(next->first.substr(prefix.size()), next->second);
-    next = unread_.erase(next);
+  for (const std::string& name : names_after(prefix)) {
+    taken.emplace(name, unread_.extract(prefix + name).mapped());
   }
   return taken;
 }
@@ -43,18 +50,20 @@ void StrictReader::finish(std::string_view subject) {
        problems_.size() == 1 ? "mismatch" : "mismatches", list);
 }
 
-std::vector<Tensor> take_entries(StrictReader& reader, const ParameterStore& store,
+std::vector<Tensor> take_entries(StrictReader& reader,
+                                 const std::vector<ParameterStore::Entry>& entries,
                                  const std::string& prefix) {
   std::vector<Tensor> values;
-  for (const ParameterStore::Entry& entry : store.entries()) {
+  values.reserve(entries.size());
+  for (const ParameterStore::Entry& entry : entries) {
     values.push_back(reader.take(prefix + entry.parameter.name(), entry.parameter.value().spec()));
   }
   return values;
 }
 
-void assign_entries(const ParameterStore& store, const std::vector<Tensor>& values) {
-  auto value = values.begin();
-  for (const ParameterStore::Entry& entry : store.entries()) entry.parameter.assign(*value++);
+void assign_entries(const std::vector<ParameterStore::Entry>& entries,
+                    const std::vector<Tensor>& values) {
+  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].parameter.assign(values[i]);
 }
 
 }  // namespace spool::detail

@@ -3,7 +3,12 @@
 
 #include <spool/store.h>
 
+#include "io/origin.h"
+
 namespace spool::detail {
+
+/// The key of the metadata that makes a file a checkpoint.
+inline constexpr const char* checkpoint_version_key = "spool_checkpoint";
 
 /// Hands out named tensors, and notes each one that is missing, different or left over.
 class StrictReader {
@@ -13,8 +18,11 @@ class StrictReader {
   bool contains(const std::string& name) const { return unread_.contains(name); }
   /// The tensor, on `expected`'s device. It is undefined after a complaint.
   Tensor take(const std::string& name, const TensorSpec& expected);
+  /// The rest of each name that begins with `prefix`.
+  std::vector<std::string> names_after(const std::string& prefix) const;
   /// All those whose names begin with `prefix`, under the rest of their names.
   TensorMap take_all(const std::string& prefix);
+  void pass_over(const std::string& name) { unread_.erase(name); }
   void complain(const std::string& problem);
 
   /// Throws in the name of `subject` if there was a complaint, or a tensor was not taken.
@@ -25,9 +33,15 @@ class StrictReader {
   std::vector<std::string> problems_;
 };
 
-/// A value for each of the store's entries, in order, from the tensors named `prefix` + its name.
-std::vector<Tensor> take_entries(StrictReader& reader, const ParameterStore& store,
+/// A value for each entry, in order, from the tensors named `prefix` + its name.
+std::vector<Tensor> take_entries(StrictReader& reader,
+                                 const std::vector<ParameterStore::Entry>& entries,
                                  const std::string& prefix);
-void assign_entries(const ParameterStore& store, const std::vector<Tensor>& values);
+void assign_entries(const std::vector<ParameterStore::Entry>& entries,
+                    const std::vector<Tensor>& values);
+
+/// Loads as `load_state_dict` does, from the layout that `given` records, or else from `usual`.
+void load_converting(std::string_view subject, const TensorMap& given, const ParameterStore& store,
+                     WeightLayout usual, const std::vector<std::string>& skip);
 
 }  // namespace spool::detail

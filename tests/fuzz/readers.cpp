@@ -86,7 +86,12 @@ struct Run {
 void write_checkpoint_seeds(const std::string& folder) {
   Run run;
   for (int step = 0; step < 4; ++step) {
-    save_checkpoint(fmt::format("{}/step{}", folder, step), run.store, run.parts(false));
+    const std::string path = fmt::format("{}/step{}", folder, step);
+    save_checkpoint(path, run.store, run.parts(false));
+    // Format 1 has no checksum, so its mutants reach the rest of the reader.
+    auto [tensors, metadata] = load_safetensors_with_metadata(path);
+    metadata.at("spool_checkpoint") = "1";
+    save_safetensors(path + "_v1", TensorMap(tensors.begin(), tensors.end()), metadata);
     run.step();
   }
 }
@@ -102,7 +107,7 @@ void read_checkpoint(const std::string& path) {
       throw;
     }
     run.step();
-    (void)detail::draw_curves(detail::NnAccess::state(run.metrics).all());
+    (void)detail::NnAccess::state(run.metrics).with_all(detail::draw_curves);
   }
 }
 

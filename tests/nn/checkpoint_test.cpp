@@ -2,8 +2,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 #include "tests/nn/fixtures.h"
 
@@ -136,6 +138,117 @@ TEST_CASE("a write that fails or dies leaves the old checkpoint whole") {
   CHECK(Run().load(folder / "run").bytes() == old);
 }
 
+TEST_CASE("a checkpoint with any one bit flipped is refused") {
+  const TemporaryFolder folder;
+  ParameterStore store = new_store();
+  const Linear layer(store.root(), 2, 2);
+  store.root().parameter("seen", scalar(true), {.trainable = false});
+  store.freeze("bias");
+  Metrics metrics;
+  metrics.record("loss", 1, 0.5);
+  save_checkpoint(folder / "run", store, {.metrics = metrics, .settings = {{"a", "b"}}});
+  const std::string good = read_file(folder / "run");
+  std::fstream file(folder / "run", std::ios::in | std::ios::out | std::ios::binary);
+  for (int at = 0; at < std::ssize(good); ++at) {
+    for (int bit = 0; bit < 8; ++bit) {
+      file.seekp(at).put(static_cast<char>(good[at] ^ 1 << bit)).flush();
+      INFO("byte ", at, ", bit ", bit);
+      // Even in a part that is not asked for.
+      CHECK_REFUSED(load_checkpoint(folder / "run", store), folder / "run");
+    }
+    file.seekp(at).put(good[at]).flush();
+  }
+  load_checkpoint(folder / "run", store);
+  file.seekp(-8, std::ios::end).put('?').flush();
+  CHECK_REFUSED(load_safetensors(folder / "run"), "damaged", "checksum");
+}
+
+TEST_CASE("no save replaces good weights with spoilt ones") {
+  const TemporaryFolder folder;
+  const std::string path = folder / "run";
+  using Save = std::function<void(const ParameterStore&)>;
+  for (const Save& save :
+       std::vector<Save>{[&](const auto& store) { save_checkpoint(path, store); },
+                         [&](const auto& store) { save_state_dict(path, store); },
+                         [&](const auto& store) { save_safetensors(path, store.values()); },
+                         [&](const auto& store) { save_npz(path, store.values()); }}) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      ParameterStore store = new_store(0, dtype);
+      const Parameter weight = store.root().parameter("weight", ones(3));
+      const Parameter mask =
+          store.root().parameter("mask", full(2, -INFINITY), {.trainable = false});
+      save(store);
+      const std::string good = read_file(path);
+      const auto spoil = [&](const Parameter& parameter, double value) {
+        parameter.assign(full_like(parameter.value(), value));
+      };
+      spoil(weight, NAN);
+      CHECK_REFUSED(save(store), path, "weight' holds a NaN");
+      spoil(weight, -INFINITY);
+      CHECK_REFUSED(save(store), path, "weight' holds an infinity");
+      spoil(weight, 1);
+      spoil(mask, NAN);
+      CHECK_REFUSED(save(store), path, "mask' holds a NaN");
+      CHECK(read_file(path) == good);
+    }
+  }
+}
+
+TEST_CASE("a NaN is refused in an optimiser's moments, but not in metrics or other data") {
+  const TemporaryFolder folder;
+  Run run;
+  run.metrics.record("loss", 0, NAN);
+  run.save(folder / "run");
+  const TensorMap good = run.store.values();
+  Gradients gradients;
+  gradients.set(run.store.at("out.bias"), on_device(full(1, NAN)));
+  run.optimizer.step(gradients);
+  const TensorMap spoilt = run.store.values();
+  run.store.load(good);
+  CHECK_REFUSED(run.save(folder / "run"), "'optimizer/0/first/out.bias' holds a NaN");
+  save_safetensors(folder / "dump", TensorMap(spoilt.begin(), spoilt.end()));
+  CHECK(has_values(load_safetensors(folder / "dump").at("out.bias"), {NAN}));
+}
+
+TEST_CASE("a resumed run has the frozen set that was saved, whatever it had before") {
+  const TemporaryFolder folder;
+  Run unbroken;
+  unbroken.store.freeze("in");
+  unbroken.train_to(2).save(folder / "run");
+  Run resumed;
+  resumed.store.freeze("out");
+  resumed.load(folder / "run").train_to(4);
+  CHECK(resumed.store.trainable("in").empty());
+  CHECK(resumed.bytes() == unbroken.train_to(4).bytes());
+
+  Run misfit{.width = 6};
+  CHECK_REFUSED(misfit.load(folder / "run"), "nothing was loaded");
+  CHECK(misfit.store.trainable("in").size() == 2);
+}
+
+TEST_CASE("a checkpoint without metrics leaves the present ones") {
+  const TemporaryFolder folder;
+  Run saved;
+  saved.state.metrics.reset();
+  saved.train_to(1).save(folder / "run");
+  Run run;
+  run.metrics.record("kept", 1, 2);
+  CHECK(run.load(folder / "run").metrics.at("kept").at(1) == 2);
+}
+
+TEST_CASE("settings and schedules may be named in any encoding") {
+  const TemporaryFolder folder;
+  const auto run_with = [](const std::string& text) {
+    Run run{.optimizer = SGD({.schedule = {text, [](int64_t) { return 1.0; }}})};
+    run.state.settings = {{"caf\xE9", text}};
+    return run;
+  };
+  run_with("\xE0 la").train_to(1).save(folder / "run");
+  CHECK(run_with("\xE0 la").load(folder / "run").optimizer.steps() == 1);
+  CHECK_REFUSED(run_with("\xE1 la").load(folder / "run"), "2 mismatches",
+                R"(caf\xE9 was \xE0 la when it was saved, but is now \xE1 la)");
+}
+
 TEST_CASE("a checkpoint cut short at any byte is refused as truncated") {
   const TemporaryFolder folder;
   ParameterStore store = new_store();
@@ -217,8 +330,8 @@ TEST_CASE("other versions and plain weights are refused") {
   const TemporaryFolder folder;
   Run run;
   run.save(folder / "run");
-  rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "2"; });
-  CHECK_REFUSED(run.load(folder / "run"), "version 2 is newer", "upgrade Spool");
+  rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "3"; });
+  CHECK_REFUSED(run.load(folder / "run"), "version 3 is newer", "upgrade Spool");
   rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "one"; });
   CHECK_REFUSED(run.load(folder / "run"), "'one' is not valid");
   save_safetensors(folder / "run", run.store.values());
@@ -270,4 +383,8 @@ TEST_CASE("a file written to the documented format 1 loads") {
   gradients.set(w, zeros_like(w.value()));
   optimizer.step(gradients);
   CHECK(has_values(w.value(), {7}));
+
+  store.freeze("w");
+  load_checkpoint(folder / "run", store);
+  CHECK(store.trainable().empty());
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include "tests/nn/fixtures.h"
 
@@ -97,11 +98,69 @@ TEST_CASE("curves have finite coordinates whatever the values") {
   }
 }
 
+TEST_CASE("a long curve is small and keeps its spikes, however many gaps it has") {
+  for (const double between : {3.0, std::nan("")}) {
+    Metrics metrics;
+    for (int step = 0; step <= 60'000; ++step) metrics.record("x", step, step % 2 ? between : 3);
+    metrics.record("x", 12'001, 6);
+    metrics.record("x", 48'001, 0);
+    const std::string svg = saved_as(&Metrics::save_svg, metrics);
+    CHECK(svg.size() < 40'000);
+    CHECK(mentions(svg, "176.0 40.0"));
+    CHECK(mentions(svg, "494.0 235.0"));
+  }
+}
+
+TEST_CASE("every name lies on the page, above the next chart") {
+  Metrics metrics;
+  for (int i = 10; i < 40; ++i) metrics.record("layer" + std::to_string(i) + "/norm", 0, i);
+  metrics.record(std::string(400, 'w'), 0, 1);
+  const std::string svg = saved_as(&Metrics::save_svg, metrics);
+  const auto number_before = [&](const std::string& text, const std::string& opening) {
+    return std::stod(svg.substr(svg.rfind(opening, svg.find(text)) + opening.size()));
+  };
+  const double second_chart = number_before(">www", "translate(0 ");
+  for (int i = 10; i < 40; ++i) {
+    CHECK(number_before(">layer" + std::to_string(i), " y='") < second_chart);
+  }
+  CHECK(number_before("viewBox", "height='") == second_chart + 280);
+  // The title's monospace letters are 0.6 of its size wide.
+  CHECK(number_before("viewBox", "width='") > 70 + 400 * 0.6 * 15);
+}
+
+TEST_CASE("threads may share metrics and a progress bar") {
+  const TemporaryFolder folder;
+  std::FILE* out = std::fopen((folder / "log").c_str(), "w");
+  REQUIRE(out);
+  Metrics metrics;
+  {
+    ProgressBar progress(8000, {.out = out});
+    std::vector<std::thread> threads(4);
+    for (int i = 0; i < 4; ++i) {
+      threads[i] = std::thread([&, i] {
+        for (int step = i; step < 8000; step += 4) {
+          metrics.record("loss", step, step);
+          progress.advance(1);
+          if (step % 1001 == 0) metrics.save_csv(folder / "table");
+        }
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+  }
+  std::fclose(out);
+  CHECK(metrics.at("loss").size() == 8000);
+  CHECK(occurrences(read_file(folder / "log"), "step 8000/8000") == 1);
+}
+
 TEST_CASE("bad metrics are refused") {
   Metrics metrics;
   CHECK_REFUSED(metrics.record("loss", 0, ones(2)), "'loss'", "[2]", "mean");
   CHECK_REFUSED(metrics.record("loss", -1, 0), "'loss'", "-1");
   CHECK_REFUSED(metrics.record("step", 0, 0), "'step'", "another name");
+  CHECK_REFUSED(metrics.record("pr\xE9"
+                               "cision",
+                               0, 0),
+                R"('pr\xE9cision')", "UTF-8");
   CHECK_REFUSED(metrics.at("loss"), "nothing was recorded as 'loss'");
   const TemporaryFolder folder;
   CHECK_REFUSED(metrics.save_csv(folder / "missing/file"), folder / "missing/file");

@@ -122,6 +122,112 @@ TEST_CASE("state dict: a skipped head keeps its values") {
   CHECK_REFUSED(load_state_dict(torch_file(), twin.store, {.skip = {""}}), "skip ''");
 }
 
+/// No shape of it shows its layout.
+ParameterStore square_model(uint64_t seed) {
+  const ParameterStore store = new_store(seed);
+  const Scope scope = store.root();
+  const Sequential net{Conv(scope / "conv", 3, 3, {.window = 3}), BatchNorm(scope / "norm", 3),
+                       ConvTranspose(scope / "up", 3, 3, {.window = 3}), Linear(scope / "fc", 3, 3),
+                       Embedding(scope / "table", 3, 3)};
+  return store;
+}
+
+TensorMap after_load_state_dict(const std::string& path, ParameterStore store = square_model(9)) {
+  load_state_dict(path, store);
+  return store.values();
+}
+
+TensorMap after_store_load(const TensorMap& tensors, ParameterStore store = square_model(9)) {
+  store.load(tensors);
+  return store.values();
+}
+
+TEST_CASE("layout: either loader reads either saver's file, also after it has been copied") {
+  const TemporaryFolder folder;
+  const ParameterStore model = square_model(1);
+  save_safetensors(folder / "spool", model.values());
+  save_state_dict(folder / "pytorch", model);
+  save_state_dict(folder / "other format", model, {{"format", "mine"}});
+  save_safetensors(folder / "stale format", model.values(), {{"format", "pt"}});
+  for (const char* name : {"spool", "pytorch", "other format", "stale format"}) {
+    const auto [tensors, metadata] = load_safetensors_with_metadata(folder / name);
+    save_safetensors(folder / "bare copy", tensors);
+    save_safetensors(folder / "whole copy", tensors, metadata);
+    CHECK(read_file(folder / "whole copy") == read_file(folder / name));
+    save_npz(folder / "npz", tensors);
+    save_safetensors(folder / "through npz", load_npz(folder / "npz"));
+    for (const char* copy : {name, "bare copy", "through npz"}) {
+      INFO(std::string(name), ", ", std::string(copy));
+      CHECK(have_same_bits(after_load_state_dict(folder / copy), model.values()));
+      CHECK(have_same_bits(after_store_load(load_safetensors(folder / copy)), model.values()));
+    }
+  }
+}
+
+TEST_CASE("layout: a model with random state and PyTorch's own file pass either loader") {
+  const TemporaryFolder folder;
+  const TensorMap expected = after_load_state_dict(torch_file(), TorchTwin().store);
+  CHECK(have_same_bits(after_store_load(load_safetensors(torch_file()), TorchTwin().store),
+                       expected));
+  const TorchTwin other{.store = new_store(5)};
+  save_safetensors(folder / "model", other.store.values());
+  CHECK(have_same_bits(after_load_state_dict(folder / "model", TorchTwin().store),
+                       other.store.values()));
+}
+
+TEST_CASE("layout: a file with no record is in the layout of its loader") {
+  const TemporaryFolder folder;
+  const ParameterStore model = square_model(1);
+  const auto strip = [&] {
+    const TensorMap tensors = load_safetensors(folder / "model");
+    save_safetensors(folder / "model", TensorMap(tensors.begin(), tensors.end()));
+  };
+  save_state_dict(folder / "model", model);
+  strip();
+  save_safetensors(folder / "model", load_safetensors(folder / "model"));
+  CHECK(have_same_bits(after_load_state_dict(folder / "model"), model.values()));
+  save_safetensors(folder / "model", model.values());
+  strip();
+  CHECK(have_same_bits(after_store_load(load_safetensors(folder / "model")), model.values()));
+}
+
+TEST_CASE("layout: edited weights go to the other loader only if a shape shows their layout") {
+  const TemporaryFolder folder;
+  const ParameterStore model = square_model(1);
+  save_state_dict(folder / "model", model);
+  TensorMap tensors = load_safetensors(folder / "model");
+  tensors["fc.bias"] = tensors["fc.bias"] * 1;
+  CHECK(have_same_bits(after_store_load(tensors), model.values()));
+  tensors["fc.weight"] = tensors["fc.weight"] * 1;
+  CHECK_REFUSED(after_store_load(tensors), "edited", "spool_layout");
+  save_safetensors(folder / "model", tensors);
+  CHECK(have_same_bits(after_load_state_dict(folder / "model"), model.values()));
+  CHECK_REFUSED(after_store_load(load_safetensors(folder / "model")), "edited");
+  save_safetensors(folder / "model", tensors, {{"spool_layout", "pytorch"}});
+  CHECK(have_same_bits(after_store_load(load_safetensors(folder / "model")), model.values()));
+
+  const auto oblong_model = [](uint64_t seed) {
+    const ParameterStore store = new_store(seed);
+    const Sequential net{Linear(store.root() / 0, 2, 3), Linear(store.root() / 1, 3, 3)};
+    return store;
+  };
+  save_state_dict(folder / "model", oblong_model(1));
+  TensorMap scaled = load_safetensors(folder / "model");
+  TensorMap converted = scaled;
+  for (const char* name : {"0.weight", "1.weight"}) {
+    scaled[name] = scaled[name] * 1;
+    converted[name] = transpose(converted[name], {1, 0});
+  }
+  CHECK(have_same_bits(after_store_load(scaled, oblong_model(2)), oblong_model(1).values()));
+  CHECK(have_same_bits(after_store_load(converted, oblong_model(2)), oblong_model(1).values()));
+}
+
+TEST_CASE("state dict: a checkpoint is named for what it is") {
+  const TemporaryFolder folder;
+  save_checkpoint(folder / "run", square_model(1));
+  CHECK_REFUSED(after_load_state_dict(folder / "run"), "is a checkpoint", "load_checkpoint");
+}
+
 TEST_CASE("state dict: a role that does not fit its entry is refused") {
   const ParameterStore store = new_store();
   store.root().parameter("w", 3, Init::constant(0), {.role = Role::linear_weight});

@@ -1,3 +1,8 @@
+#include <atomic>
+#include <thread>
+
+#include "nn/access.h"
+#include "nn/store_state.h"
 #include "tests/nn/fixtures.h"
 
 using namespace spool;
@@ -59,11 +64,58 @@ TEST_CASE("prefixes pick whole path segments") {
   CHECK_REFUSED(store.at("stem"), "no entry 'stem'");
 }
 
+TEST_CASE("a prefix picks in the order of making, and passes names that sort between its own") {
+  ParameterStore store = new_store();
+  for (const char* name : {"a.z", "a-b", "a", "a.b", "a0"}) store.root().parameter(name, ones(1));
+  CHECK(joined_names(store.trainable("a")) == "a.z a a.b ");
+  store.freeze("a.");
+  CHECK(joined_names(store.trainable("a")) == "a ");
+  const detail::StoreState& state = detail::NnAccess::state(store);
+  CHECK(state.is_frozen(store.at("a.b")));
+  CHECK(!state.is_frozen(store.at("a")));
+  CHECK(!state.is_frozen(Parameter("a.b", ones(1))));
+}
+
+TEST_CASE("threads may build, freeze and read one store at once") {
+  ParameterStore store;
+  std::atomic<int> winners = 0;
+  std::vector<std::thread> threads(4);
+  for (int i = 0; i < 4; ++i) {
+    threads[i] = std::thread([&, i] {
+      for (int j = 0; j < 200; ++j) {
+        const Linear layer(store.root() / i / j, 1, 1);
+        store.freeze(layer.weight().name());
+        winners += !throws_naming([&] { (store.root() / "shared").generator(std::to_string(j)); },
+                                  {"already"});
+        if (j % 50 == 0) store.summary();
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK(winners == 200);
+  CHECK(store.values().size() == 1800);
+  CHECK(store.trainable().size() == 800);
+}
+
+TEST_CASE("what a temporary gives outlives it") {
+  const auto& path = (new_store().root() / "a name too long to lie in the string itself").path();
+  const auto& options = new_store(7).options();
+  const auto& x = TensorMap{{"x", ones(2)}}.at("x");
+  const auto& y = TensorMap{{"y", full(2, 3)}}["y"];
+  CHECK(path == "a name too long to lie in the string itself");
+  CHECK(options.seed == 7);
+  CHECK(has_values(x + y, {4, 4}));
+}
+
 TEST_CASE("bad entries are refused") {
   const Scope scope = new_store().root();
   const Linear first(scope / "head", 1, 1);
   CHECK_REFUSED(Linear(scope / "head", 1, 1), "head.weight", "already");
   CHECK_REFUSED(scope / "a..b", "'a..b'", "empty part");
+  CHECK_REFUSED(scope / "t\xEAte", R"('t\xEAte')", "UTF-8");
+  CHECK_REFUSED(scope.generator(std::string("a\0b", 3)), "NUL");
+  CHECK_REFUSED(scope.parameter("__metadata__", ones(1)), "reserves");
+  CHECK((scope / "tête").path() == "tête");
   CHECK_REFUSED(scope.parameter("count", scalar(1)), "count", ".trainable = false");
   CHECK_REFUSED(ParameterStore({.dtype = DType::f16}), "f32 or f64", "f16");
 }

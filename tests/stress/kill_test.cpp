@@ -52,7 +52,12 @@ void kill_while_saving(CountingRun& run, const std::string& path, int64_t micros
   CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
 }
 
-TEST_CASE("a checkpoint loads whole after each of 200 kills at random moments") {
+int64_t files_beside(const std::filesystem::path& path) {
+  return std::distance(std::filesystem::directory_iterator(path.parent_path()), {}) - 1;
+}
+
+TEST_CASE(
+    "a checkpoint loads whole after each of 200 kills at random moments, and no litter grows") {
   // A forked child has none of its parent's worker threads.
   set_num_threads(1);
   const TemporaryFolder folder;
@@ -60,9 +65,12 @@ TEST_CASE("a checkpoint loads whole after each of 200 kills at random moments") 
   CountingRun run;
   save_checkpoint(path, run.store, run.parts);
   Dice dice(1);
+  int64_t kills_that_left_a_file = 0;
   for (int kills = 0; kills < 200; ++kills) {
     const int64_t steps_before = run.optimizer.steps();
     kill_while_saving(run, path, dice.between(0, 8000));
+    CHECK(files_beside(path) <= 1);
+    kills_that_left_a_file += files_beside(path);
     load_checkpoint(path, run.store, run.parts);
     CHECK(run.optimizer.steps() >= steps_before);
     for (const auto& [name, value] : run.store.values()) {
@@ -71,14 +79,9 @@ TEST_CASE("a checkpoint loads whole after each of 200 kills at random moments") 
   }
   set_num_threads(0);
 
-  int64_t partial_files = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder.path())) {
-    if (entry.path() == path) continue;
-    CHECK(entry.path().extension() == ".partial");
-    ++partial_files;
-  }
-  CHECK(partial_files <= 200);
-  MESSAGE(run.optimizer.steps(), " saves ended, and ", partial_files, " were cut short");
+  CHECK(kills_that_left_a_file > 1);
+  save_checkpoint(path, run.store, run.parts);
+  CHECK(files_beside(path) == 0);
 }
 
 }  // namespace

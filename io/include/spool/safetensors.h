@@ -9,7 +9,8 @@ namespace SPOOL_API spool {
 /// The text that a safetensors file holds beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
-/// Equal arguments give equal bytes. Names and metadata must be UTF-8.
+/// Equal arguments give equal bytes. Names and metadata must be UTF-8. A store's values are saved
+/// with their layout and a checksum, and are refused if training has made one NaN or infinite.
 void save_safetensors(const std::string& path, const TensorMap& tensors,
                       const Metadata& metadata = {});
 

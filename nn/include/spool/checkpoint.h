@@ -5,6 +5,7 @@
 #include <spool/metrics.h>
 #include <spool/optimizers.h>
 #include <spool/store.h>
+#include <spool/writable.h>
 
 namespace SPOOL_API spool {
 
@@ -22,12 +23,14 @@ struct CheckpointOptions {
   bool allow_new_settings = false;
 };
 
-/// Atomic and durable: a kill or a full disk leaves the old file whole.
+/// Atomic and durable: a kill or a full disk leaves the old file whole. So does a NaN, or an
+/// infinite trainable weight, which is refused by name.
 void save_checkpoint(const std::string& path, const ParameterStore& store,
                      const CheckpointOptions& options = {});
 
-/// Restores everything, or else nothing: the error lists each name, shape, dtype and setting that
-/// differs. The devices and the number of ranks may differ.
+/// Restores everything, with which parameters are frozen, or else nothing: the error lists each
+/// name, shape, dtype and setting that differs. A damaged file is refused by its checksum. The
+/// devices and the number of ranks may differ.
 void load_checkpoint(const std::string& path, ParameterStore& store,
                      const CheckpointOptions& options = {});
 

@@ -13,7 +13,7 @@ struct MetricsState;
 struct NnAccess;
 }  // namespace detail
 
-/// Named series of values by step. Copies refer to the same ones.
+/// Named series of values by step. Copies refer to the same ones, which threads may share.
 class Metrics {
  public:
   Metrics();
@@ -21,7 +21,7 @@ class Metrics {
   Metrics(const Metrics&) = default;
   Metrics& operator=(const Metrics&) = default;
 
-  /// Replaces any value that `name` has at `step`.
+  /// Replaces any value that `name` has at `step`. A name must be UTF-8.
   void record(const std::string& name, int64_t step, double value);
   /// The same for a tensor of one element. It is read later, so a GPU need not stop for it.
   void record(const std::string& name, int64_t step, const Tensor& value);

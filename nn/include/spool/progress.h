@@ -3,8 +3,13 @@
 #include <spool/tensor.h>
 
 #include <cstdio>
+#include <memory>
 
 namespace SPOOL_API spool {
+
+namespace detail {
+struct ProgressState;
+}
 
 struct ProgressOptions {
   detail::NamedFields named = {};
@@ -18,6 +23,7 @@ struct ProgressOptions {
 
 /// Shows the step, the loss, the speed and the time left. On a terminal it redraws one line with a
 /// bar; elsewhere it prints a plain line at the first step, the last, and every five seconds.
+/// Threads may share it.
 class ProgressBar {
  public:
   explicit ProgressBar(int64_t total_steps, const ProgressOptions& options = {});
@@ -33,17 +39,7 @@ class ProgressBar {
   void print(std::string_view line);
 
  private:
-  void show(const Tensor& loss);
-  void end_line();
-
-  ProgressOptions options_;
-  int64_t total_steps_;
-  int64_t step_;
-  int64_t samples_ = 0;
-  double started_at_;
-  double shown_at_ = 0;
-  bool on_terminal_;
-  bool line_is_open_ = false;
+  std::unique_ptr<detail::ProgressState> state_;
 };
 
 }  // namespace spool

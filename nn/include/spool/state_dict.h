@@ -15,13 +15,15 @@ struct StateDictOptions {
 };
 
 /// Assigns every entry, or else none: the error lists each name that is missing or unexpected, and
-/// each shape that differs, in PyTorch's layout. Floats are cast to the store's dtype. Random state
-/// stays as it is. "num_batches_tracked" is ignored, and so is what torch.compile and
-/// DistributedDataParallel add to names.
+/// each shape that differs. The file is in PyTorch's layout unless it records Spool's. Floats are
+/// cast to the store's dtype. Random state that the file lacks stays as it is.
+/// "num_batches_tracked" is ignored, and so is what torch.compile and DistributedDataParallel add
+/// to names.
 void load_state_dict(const std::string& path, ParameterStore& store,
                      const StateDictOptions& options = {});
 
 /// Writes what `model.load_state_dict(safetensors.torch.load_file(path))` accepts, atomically.
+/// A NaN, or an infinite trainable weight, is refused.
 void save_state_dict(const std::string& path, const ParameterStore& store,
                      const Metadata& metadata = {});
 

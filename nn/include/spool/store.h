@@ -52,13 +52,15 @@ class Scope {
   Scope(const Scope&) = default;
   Scope& operator=(const Scope&) = default;
 
-  /// The scope one level down: `scope / "block" / 2` is "block.2". An empty name is refused.
+  /// The scope one level down: `scope / "block" / 2` is "block.2". A name must be UTF-8 and not
+  /// empty.
   Scope operator/(std::string_view name) const;
   Scope operator/(const char* name) const { return *this / std::string_view(name); }
   Scope operator/(std::integral auto index) const { return *this / std::to_string(index); }
 
   /// Empty at the root.
-  const std::string& path() const { return path_; }
+  const std::string& path() const& { return path_; }
+  std::string path() const&& { return path_; }
 
   /// Makes the entry "path.name", whose value follows from that and the store's seed. A name that
   /// is taken is refused.
@@ -92,7 +94,7 @@ struct StoreOptions {
   int64_t stream = 0;
 };
 
-/// All the state of a model, by name. Copies refer to the same store.
+/// All the state of a model, by name. Copies refer to the same store, which threads may share.
 ///
 /// A `prefix` picks whole path segments: "stem" is "stem.weight" but not "stem2.weight". The empty
 /// one picks everything, and any other that picks nothing is refused.
@@ -113,7 +115,7 @@ class ParameterStore {
 
   /// The scope with the empty path, where a model starts.
   Scope root() const;
-  const StoreOptions& options() const;
+  StoreOptions options() const;
 
   /// In the order that they were made.
   std::vector<Entry> entries() const;
@@ -129,7 +131,8 @@ class ParameterStore {
   /// Every entry's present value, by name.
   TensorMap values() const;
   /// Assigns every entry, from any device, or else none: the error lists each name that is missing
-  /// or unexpected, and each shape or dtype that differs.
+  /// or unexpected, and each shape or dtype that differs. Values from a file that is marked as in
+  /// PyTorch's layout are converted, as by `load_state_dict`.
   void load(const TensorMap& values);
 
   /// A table of the entries with their shapes and sizes, and the totals.

@@ -1,0 +1,28 @@
+#include "io/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace spool::detail {
+
+bool is_utf8(std::string_view text) try {
+  // The library that writes the headers is the judge.
+  return std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; }) ||
+         !nlohmann::json(text).dump().empty();
+} catch (const nlohmann::json::type_error&) {
+  return false;
+}
+
+std::string as_utf8(std::string_view text) {
+  if (is_utf8(text)) return std::string(text);
+  std::string escaped;
+  for (const char letter : text) {
+    const auto byte = static_cast<uint8_t>(letter);
+    escaped += byte < 0x80 ? std::string(1, letter) : fmt::format("\\x{:X}", byte);
+  }
+  return escaped;
+}
+
+}  // namespace spool::detail
