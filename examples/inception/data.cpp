@@ -57,7 +57,8 @@ Data load_checked(const std::string& folder, const std::string& part) {
                                  ", but the net needs at least 7 pixels a side");
   }
   return {unsqueeze(images, -1), labels,
-          checksum(images.values<uint8_t>(), checksum(labels.values<int64_t>(), 0))};
+          checksum(images.values<uint8_t>(), checksum(labels.values<int64_t>(), 0)), images_path,
+          path};
 }
 
 }  // namespace
@@ -72,7 +73,9 @@ Data load_data(const std::string& folder, const std::string& part, Device device
         "\nGet the data with `sudo apt install --reinstall dataset-fashion-mnist`, or give --data "
         "a folder that holds the four files of github.com/zalandoresearch/fashion-mnist.");
   }
-  return {to(data.images, device), to(data.labels, device), data.checksum};
+  data.images = to(data.images, device);
+  data.labels = to(data.labels, device);
+  return data;
 }
 
 Tensor standardize(const Tensor& images) { return (cast(images, DType::f32) - 73) / 90; }

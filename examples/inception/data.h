@@ -13,6 +13,8 @@ struct Data {
   spool::Tensor images;  ///< u8 [count, height, width, 1]
   spool::Tensor labels;  ///< i64 [count]
   uint64_t checksum;     ///< Tells one data set from another.
+  std::string images_file;
+  std::string labels_file;
 };
 
 /// Reads the "train" or the "t10k" part of Fashion-MNIST onto `device`.

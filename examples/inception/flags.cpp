@@ -1,23 +1,11 @@
 #include "flags.h"
 
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
-#include <filesystem>
 
 namespace inception {
 namespace {
 
-// Finds out now, and not after training, that a file cannot be saved.
-std::string why_unwritable(const std::string& file) {
-  std::error_code ignored;
-  if (file.empty() || std::filesystem::is_directory(file, ignored)) {
-    return "'" + file + "' is not the name of a file";
-  }
-  const std::filesystem::path folder = std::filesystem::absolute(file).parent_path();
-  if (access((folder / ".").c_str(), W_OK) == 0) return "";
-  return folder.string() + " is not a folder that can be written to";
-}
+std::string why_empty(const std::string& name) { return name.empty() ? "it is empty" : ""; }
 
 // CLI11 would read 010 as octal.
 std::string without_leading_zeros(std::string number) {
@@ -63,26 +51,19 @@ Flags parse_flags(int argc, char** argv) {
   app.add_flag("--sync-batch-norm", flags.sync_batch_norm,
                "Under mpirun, normalise over all ranks");
   text("--save-weights", flags.save_weights, "FILE", "Save the last weights as safetensors")
-      ->check(why_unwritable);
+      ->check(why_empty);
   text("--checkpoint", flags.checkpoint, "FILE", "Save the run each epoch, at --steps, on Ctrl-C")
-      ->check(why_unwritable);
+      ->check(why_empty);
   text("--resume", flags.resume, "FILE", "Carry on from a checkpoint")
       ->check(CLI::Validator(CLI::ExistingFile).description(""));
   text("--output", flags.output, "DIR", "The folder for metrics.csv, curves.svg, confusion.csv")
-      ->check([](const std::string& name) { return name.empty() ? "it is empty" : ""; });
+      ->check(why_empty);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }
   return flags;
-}
-
-void make_output_folder(const Flags& flags) {
-  std::error_code ignored;
-  std::filesystem::create_directories(flags.output, ignored);
-  const std::string problem = why_unwritable(flags.output + "/metrics.csv");
-  if (!problem.empty()) throw std::runtime_error(problem + "; choose another with --output");
 }
 
 }  // namespace inception

@@ -28,6 +28,4 @@ struct Flags {
 /// Exits after --help or a bad flag.
 Flags parse_flags(int argc, char** argv);
 
-void make_output_folder(const Flags& flags);
-
 }  // namespace inception

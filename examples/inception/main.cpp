@@ -10,17 +10,26 @@
 #include "flags.h"
 #include "group.h"
 #include "model.h"
+#include "outputs.h"
 
 namespace inception {
 namespace {
 
 std::atomic<bool> interrupted = false;
 
-// The first Ctrl-C lets the step finish and be saved; a second ends the program at once.
+// The first Ctrl-C lets the step finish and be saved; a second ends the program at once. A terminal
+// that closes may hang up twice.
 void on_interrupt(int signal) {
   interrupted = true;
-  std::signal(signal, SIG_DFL);
-  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee` that we print to.
+  if (signal == SIGINT || signal == SIGTERM) std::signal(signal, SIG_DFL);
+}
+
+void catch_interrupts() {
+  std::signal(SIGINT, on_interrupt);
+  std::signal(SIGTERM, on_interrupt);  // How mpirun passes Ctrl-C on.
+  std::signal(SIGPIPE, on_interrupt);  // A `tee` that we print to has ended.
+  // Under nohup, the run is meant to go on.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, on_interrupt);
 }
 
 bool any_interrupted(const ProcessGroup& group) {
@@ -79,8 +88,11 @@ int train(const Flags& flags, const ProcessGroup& group) {
                               .metrics = metrics,
                               .settings = flags.fixed(data.checksum)};
   if (!flags.resume.empty()) resume(flags, store, run);
+  if (is_first) {
+    prepare_outputs(flags,
+                    {data.images_file, data.labels_file, test.images_file, test.labels_file});
+  }
   group.broadcast(store);
-  if (is_first) make_output_folder(flags);
   const auto save = [&] {
     if (!is_first) return;
     if (!flags.checkpoint.empty()) save_checkpoint(flags.checkpoint, store, run);
@@ -88,8 +100,7 @@ int train(const Flags& flags, const ProcessGroup& group) {
     metrics.save_svg(flags.output + "/curves.svg");
   };
 
-  std::signal(SIGINT, on_interrupt);
-  std::signal(SIGTERM, on_interrupt);  // How mpirun passes Ctrl-C on.
+  catch_interrupts();
   std::printf("training on %s\n", device_status(device).description.c_str());
   if (group.ranks() > 1) std::printf("%d ranks share each batch\n", group.ranks());
   std::printf("metrics.csv, curves.svg and confusion.csv go to %s\n", flags.output.c_str());

@@ -55,6 +55,9 @@ ImageFolder list_images(const std::string& folder) {
     if (found.paths.size() == found.labels.size()) {
       throw Error(entry.string(), "holds no JPEG or PNG image; add some, or remove the folder");
     }
+    if (entry.filename().string().find_first_of("\r\n") != std::string::npos) {
+      throw Error(entry.string(), "the name of a class cannot hold a line break");
+    }
     found.labels.resize(found.paths.size(), found.classes++);
     found.class_names += entry.filename().string() + '\n';
   }
@@ -63,6 +66,19 @@ ImageFolder list_images(const std::string& folder) {
                             std::to_string(found.classes));
   }
   return found;
+}
+
+// Finds out now, and not after training, that the result cannot be saved.
+void check_output(const FineTuneFlags& flags, const Metadata& metadata) {
+  check_writable(flags.output);
+  if (fs::is_regular_file(flags.output) && !fs::is_empty(flags.output)) {
+    throw Error(flags.output, "it exists; choose another --output, or delete it");
+  }
+  try {
+    save_safetensors("/dev/null", {}, metadata);
+  } catch (const Error&) {
+    throw Error(flags.folder, "the names of its subfolders must be UTF-8, to be saved as classes");
+  }
 }
 
 // The backbone does not learn, so each image passes through it only once.
@@ -82,6 +98,8 @@ Tensor features_of(const std::vector<std::string>& paths, const Net& net, Device
 
 void fine_tune(const FineTuneFlags& flags, Device device) {
   const ImageFolder images = list_images(flags.folder);
+  const Metadata metadata = {{classes_key, images.class_names}};
+  check_output(flags, metadata);
   ParameterStore store({.device = device});
   const Net net(store.root(), images.classes);
   load_state_dict(flags.weights, store, {.skip = {"fc"}});
@@ -100,7 +118,7 @@ void fine_tune(const FineTuneFlags& flags, Device device) {
     std::printf("epoch %d: training loss %.4f, training accuracy %.3f\n", epoch,
                 cross_entropy(logits, labels).item(), mean(right).item());
   }
-  save_state_dict(flags.output, store, {{classes_key, images.class_names}});
+  save_state_dict(flags.output, store, metadata);
   std::printf("saved %s\n", flags.output.c_str());
 }
 

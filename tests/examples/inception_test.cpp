@@ -89,6 +89,51 @@ TEST_CASE("inception writes a checkpoint on Ctrl-C") {
   CHECK(space.have_same_bytes("unbroken", "resumed"));
 }
 
+TEST_CASE("inception writes a checkpoint when its terminal closes") {
+  const Workspace space(10'000);
+  Process process = space.start("--batch-size 2 --threads 1 --checkpoint run");
+  process.read_until("loss");
+  process.interrupt(SIGHUP);
+  process.interrupt(SIGHUP);
+  const Finished run = process.wait();
+  REQUIRE_MESSAGE(run.status == 130, run.output);
+  CHECK(load_safetensors(space.path("run")).at("optimizer/0/steps").item() > 0);
+}
+
+TEST_CASE("inception refuses outputs that would replace earlier work, an input or each other") {
+  namespace fs = std::filesystem;
+  Workspace space;
+  space.train("--steps 1 --checkpoint run --save-weights weights");
+  fs::copy_file(space.path("run"), space.path("copy"));
+  fs::create_symlink("run", space.path("link"));
+  fs::create_hard_link(space.path("run"), space.path("hard"));
+  fs::create_symlink("new", space.path("dangling"));
+  fs::create_directory_symlink(".", space.path("here"));
+
+  space.check_refused("--checkpoint run", {"--checkpoint run", "exists", "--resume"});
+  space.check_refused("--checkpoint link", {"exists"});
+  space.check_refused("--resume run --checkpoint copy", {"exists"});
+  space.check_refused("--save-weights weights", {"--save-weights weights", "exists"});
+  space.check_refused("--resume run --save-weights copy", {"exists"});
+  for (const std::string name : {"run", "link", "hard", "data/../run"}) {
+    space.check_refused("--resume run --save-weights " + name, {"same file as --resume"});
+  }
+  for (const std::string name : {"new", "./new", "dangling", "here/new"}) {
+    space.check_refused("--checkpoint new --save-weights " + name, {"same file as --checkpoint"});
+  }
+  space.check_refused("--checkpoint out/curves.svg --output here/out", {"same file"});
+  space.check_refused("--checkpoint fresh --output fresh/out", {"--checkpoint", "folder"});
+  space.check_refused("--save-weights data/t10k-labels-idx1-ubyte", {"same file as --data"});
+  fs::create_directories(space.path("blocked/confusion.csv"));
+  space.check_refused("--output blocked", {"confusion.csv"});
+  fs::create_symlink("missing/file", space.path("astray"));
+  space.check_refused("--checkpoint astray", {"--checkpoint", "does not exist"});
+  CHECK(space.have_same_bytes("run", "copy"));
+
+  space.train("--resume link --checkpoint here/run --save-weights weights");
+  CHECK(!space.have_same_bytes("run", "copy"));
+}
+
 TEST_CASE("inception refuses to resume a different run") {
   Workspace space;
   space.train("--steps 2 --checkpoint run --save-weights weights");

@@ -24,6 +24,7 @@ Process::Process(const std::string& command, const std::string& folder) {
   REQUIRE(pipe(ends.data()) == 0);
   id_ = fork();
   if (id_ == 0) {
+    std::signal(SIGHUP, SIG_DFL);  // The tests may be running under nohup.
     dup2(ends[1], STDOUT_FILENO);
     execl("/bin/sh", "sh", "-c", script.c_str(), nullptr);
     _exit(127);
@@ -49,7 +50,7 @@ void Process::read_until(const std::string& text) {
   }
 }
 
-void Process::interrupt() const { kill(id_, SIGINT); }
+void Process::interrupt(int signal) const { kill(id_, signal); }
 
 Finished Process::wait() {
   read_until("");

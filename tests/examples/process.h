@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <cstdio>
 #include <string>
 
@@ -26,7 +27,7 @@ class Process {
 
   /// Returns once the program has printed `text`, or has ended.
   void read_until(const std::string& text);
-  void interrupt() const;
+  void interrupt(int signal = SIGINT) const;
   Finished wait();
 
  private:

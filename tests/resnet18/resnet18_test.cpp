@@ -132,6 +132,20 @@ TEST_CASE("wrong weights, labels and folders are refused") {
   CHECK(fails_naming(run_in(folder, tune), "cats: holds no JPEG or PNG"));
 }
 
+TEST_CASE("fine-tune refuses what it could not save before it reads the weights") {
+  const TemporaryFolder folder;
+  for (const char* image : {"pets/cat/a.png", "pets/dog/a.png"}) {
+    draw(folder / image, 8, 8, [](int, int, int) { return 0; });
+  }
+  write_file(folder / "weights", "precious");
+  const std::string tune = "fine-tune pets --weights weights --output ";
+  CHECK(fails_naming(run_in(folder, tune + "missing/tuned"), "missing/ does not exist"));
+  CHECK(fails_naming(run_in(folder, tune + "pets"), "pets: cannot be written"));
+  CHECK(fails_naming(run_in(folder, tune + "pets/../weights"), "it exists"));
+  std::filesystem::rename(folder / "pets/dog", folder / "pets/ch\xE8vre");
+  CHECK(fails_naming(run_in(folder, tune + "tuned"), "must be UTF-8"));
+}
+
 TEST_CASE("pretrained: logits and input gradient match PyTorch's" *
           doctest::test_suite("full size")) {
   ParameterStore store({.device = device_under_test()});
