@@ -185,7 +185,7 @@ OptimizerState take_optimizer(StrictReader& reader, const std::string& prefix, O
     const auto entry = NnAccess::state(store).find(name);
     if (!entry) continue;
     const Parameter& parameter = entry->parameter;
-    const auto key = [&](const char* part) { return prefix + part + name; };
+    const auto key = [&](const char* part) { return fmt::format("{}{}{}", prefix, part, name); };
     auto& slot =
         state.slots.try_emplace(parameter.name(), detail::OptimizerSlot{parameter}).first->second;
     const TensorSpec spec = parameter.value().spec();

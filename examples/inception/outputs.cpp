@@ -48,6 +48,7 @@ void prepare_outputs(const Flags& flags, const std::vector<std::string>& data_fi
 
   const bool resumes = !flags.resume.empty();
   std::vector<File> taken;
+  taken.reserve(data_files.size());
   for (const std::string& path : data_files) taken.push_back({"--data", path});
   if (resumes) taken.push_back({"--resume", flags.resume});
   for (const File& output :
