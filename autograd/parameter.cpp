@@ -1,7 +1,5 @@
 #include <spool/tape.h>
 
-#include <algorithm>
-
 #include "autograd/open_tapes.h"
 #include "autograd/parameter_access.h"
 #include "core/fail.h"
@@ -34,13 +32,6 @@ namespace detail {
 void ParameterState::set(Tensor new_value) {
   value = detach(std::move(new_value));
   TensorAccess::set_stamp(value, parameter_stamp);
-}
-
-HeldParameters::HeldParameters(std::vector<const Parameter*> parameters) {
-  std::ranges::sort(parameters, {},
-                    [](const Parameter* p) { return ParameterAccess::state(*p).get(); });
-  held_.reserve(parameters.size());
-  for (const Parameter* parameter : parameters) held_.push_back(hold(*parameter));
 }
 
 }  // namespace detail

@@ -28,19 +28,6 @@ inline Held<ParameterState> hold(const Parameter& parameter) {
   return Held(ParameterAccess::state(parameter));
 }
 
-/// Holds distinct parameters together, in an order that cannot deadlock.
-class HeldParameters {
- public:
-  explicit HeldParameters(std::vector<const Parameter*> parameters);
-
-  ParameterState& operator[](const Parameter& parameter) const {
-    return Journal::find(this_thread().journal, ParameterAccess::state(parameter));
-  }
-
- private:
-  std::vector<Held<ParameterState>> held_;
-};
-
 /// While it exists, this thread sees these values in the parameters, and changes no shared state.
 class ParameterJournal : Journal {
  public:

@@ -2,9 +2,11 @@
 // keeps other threads out, and lets a function run again without changing that state again.
 #pragma once
 
+#include <algorithm>
 #include <any>
 #include <memory>
 #include <unordered_map>
+#include <vector>
 
 #include "autograd/thread_state.h"
 #include "core/fork_safe_mutex.h"
@@ -68,6 +70,25 @@ class Held {
  private:
   std::unique_lock<ForkSafeMutex> lock_;
   State* state_;
+};
+
+/// Several at once, locked in an order that cannot deadlock.
+template <class State>
+class HeldTogether {
+ public:
+  explicit HeldTogether(std::vector<std::shared_ptr<State>> states) {
+    std::ranges::sort(states);
+    states.erase(std::unique(states.begin(), states.end()), states.end());
+    locks_.reserve(states.size());
+    for (const auto& state : states) locks_.emplace_back(state->mutex);
+  }
+
+  State& operator[](const std::shared_ptr<State>& state) const {
+    return Journal::find(this_thread().journal, state);
+  }
+
+ private:
+  std::vector<std::unique_lock<ForkSafeMutex>> locks_;
 };
 
 }  // namespace spool::detail

@@ -1,19 +1,17 @@
 #pragma once
 
-#include "autograd/shared_state.h"
-
 namespace spool::detail {
 
-/// Reaches the state behind a Scope, ParameterStore, Optimizer, DataLoader or Metrics.
 struct NnAccess {
+  /// The state behind a Scope, ParameterStore or Metrics, which locks itself.
   template <class Handle>
   static auto& state(const Handle& handle) {
     return *handle.state_;
   }
-  /// The same, locked, for an Optimizer or a DataLoader.
+  /// That of an Optimizer or a DataLoader, for Held.
   template <class Handle>
-  static auto hold(const Handle& handle) {
-    return Held(handle.state_);
+  static const auto& shared(const Handle& handle) {
+    return handle.state_;
   }
 };
 

@@ -3,6 +3,7 @@
 #include <spool/safetensors.h>
 
 #include <charconv>
+#include <cstdlib>
 #include <set>
 
 #include "core/fail.h"
@@ -18,6 +19,7 @@ namespace spool {
 
 using detail::checkpoint_version_key;
 using detail::fail;
+using detail::Held;
 using detail::NnAccess;
 using detail::OptimizerState;
 using detail::StrictReader;
@@ -64,24 +66,40 @@ void note_settings(Metadata& settings, const std::string& prefix,
   note("seed", state.options.seed);
 }
 
+/// The store's values and the optimisers' states between two steps, whichever thread takes those.
+struct Snapshot {
+  std::vector<ParameterStore::Entry> entries;
+  std::vector<Tensor> values;
+  std::vector<OptimizerState> optimizers;
+
+  Snapshot(const ParameterStore& store, const CheckpointOptions& run) : entries(store.entries()) {
+    std::vector<std::shared_ptr<OptimizerState>> shared;
+    shared.reserve(run.optimizers.size());
+    for (const Optimizer& optimizer : run.optimizers) shared.push_back(NnAccess::shared(optimizer));
+    const detail::HeldTogether held(shared);
+    for (const auto& optimizer : shared) optimizers.push_back(held[optimizer]);
+    for (const ParameterStore::Entry& entry : entries) values.push_back(entry.parameter.value());
+  }
+};
+
 Metadata settings_of(const CheckpointOptions& run) {
   Metadata settings;
   for (const auto& [key, value] : run.settings) {
     settings["setting/" + detail::as_utf8(key)] = detail::as_utf8(value);
   }
   for (std::size_t i = 0; i < run.optimizers.size(); ++i) {
-    note_settings(settings, optimizer_prefix(i), NnAccess::state(run.optimizers[i]));
+    note_settings(settings, optimizer_prefix(i), *Held(NnAccess::shared(run.optimizers[i])));
   }
   for (std::size_t i = 0; i < run.loaders.size(); ++i) {
-    note_settings(settings, loader_prefix(i), NnAccess::state(run.loaders[i]));
+    note_settings(settings, loader_prefix(i), *Held(NnAccess::shared(run.loaders[i])));
   }
   return settings;
 }
 
 void require_in_store(const std::string& path, const ParameterStore& store,
-                      const CheckpointOptions& run) {
-  for (const Optimizer& optimizer : run.optimizers) {
-    for (const auto& [name, slot] : NnAccess::state(optimizer).slots) {
+                      const std::vector<OptimizerState>& optimizers) {
+  for (const OptimizerState& optimizer : optimizers) {
+    for (const auto& [name, slot] : optimizer.slots) {
       const auto entry = NnAccess::state(store).find(name);
       if (entry && entry->parameter == slot.parameter) continue;
       fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
@@ -103,9 +121,9 @@ void put_optimizer(TensorMap& tensors, const std::string& prefix, const Optimize
 
 // Counted in samples, so that it means the same under another batch size.
 void put_loader(TensorMap& tensors, const std::string& prefix, const DataLoader& loader) {
-  const int64_t batch = loader.position() % loader.batches_per_epoch();
-  tensors[prefix + "epoch"] = scalar(loader.epoch());
-  tensors[prefix + "sample"] = scalar(batch * NnAccess::state(loader).options.batch_size);
+  const auto [epoch, batch] = std::div(loader.position(), loader.batches_per_epoch());
+  tensors[prefix + "epoch"] = scalar(epoch);
+  tensors[prefix + "sample"] = scalar(batch * NnAccess::shared(loader)->options.batch_size);
 }
 
 void put_metrics(TensorMap& tensors, const detail::SeriesByName& all) {
@@ -176,8 +194,8 @@ T take_number(StrictReader& reader, const std::string& name, T limit) {
   return 0;
 }
 
-OptimizerState take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerState state,
-                              const ParameterStore& store, bool allow_new_settings) {
+void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerState& state,
+                    const ParameterStore& store, bool allow_new_settings) {
   state.steps = take_number(reader, prefix + "steps", detail::last_position);
   state.rate_scale = take_number(reader, prefix + "rate_scale", detail::largest_rate_scale);
   for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group};
@@ -196,14 +214,13 @@ OptimizerState take_optimizer(StrictReader& reader, const std::string& prefix, O
     }
     if (state.has_second()) slot.second = reader.take(key("second/"), spec);
   }
-  return state;
 }
 
 int64_t take_position(StrictReader& reader, const std::string& prefix, const DataLoader& loader) {
   const int64_t batches = loader.batches_per_epoch();
   const int64_t epoch = take_number(reader, prefix + "epoch", detail::last_position / batches - 1);
   const int64_t sample = take_number(reader, prefix + "sample", detail::last_position);
-  return epoch * batches + std::min(sample / NnAccess::state(loader).options.batch_size, batches);
+  return epoch * batches + std::min(sample / NnAccess::shared(loader)->options.batch_size, batches);
 }
 
 std::set<std::string> take_frozen(StrictReader& reader,
@@ -236,16 +253,18 @@ detail::SeriesByName take_metrics(StrictReader& reader) {
 
 void save_checkpoint(const std::string& path, const ParameterStore& store,
                      const CheckpointOptions& options) {
-  require_in_store(path, store, options);
+  const Snapshot now(store, options);
+  require_in_store(path, store, now.optimizers);
   TensorMap tensors;
   detail::Origin origin{{detail::WeightLayout::spool}};
-  for (const ParameterStore::Entry& entry : store.entries()) {
-    origin.add(tensors["store/" + entry.parameter.name()] = entry.parameter.value(),
+  for (std::size_t i = 0; i < now.entries.size(); ++i) {
+    const ParameterStore::Entry& entry = now.entries[i];
+    origin.add(tensors["store/" + entry.parameter.name()] = now.values[i],
                detail::savable_values(entry));
     if (entry.frozen) tensors["frozen/" + entry.parameter.name()] = scalar(true);
   }
   for (std::size_t i = 0; i < options.optimizers.size(); ++i) {
-    put_optimizer(tensors, optimizer_prefix(i), NnAccess::state(options.optimizers[i]));
+    put_optimizer(tensors, optimizer_prefix(i), now.optimizers[i]);
   }
   for (std::size_t i = 0; i < options.loaders.size(); ++i) {
     put_loader(tensors, loader_prefix(i), options.loaders[i]);
@@ -263,7 +282,8 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
 
 void load_checkpoint(const std::string& path, ParameterStore& store,
                      const CheckpointOptions& options) {
-  require_in_store(path, store, options);
+  std::vector<OptimizerState> optimizers = Snapshot(store, options).optimizers;
+  require_in_store(path, store, optimizers);
   SafetensorsContents file = load_safetensors_with_metadata(path);
   const int version = checked_version(path, file);
 
@@ -272,12 +292,8 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   const std::vector<ParameterStore::Entry> entries = store.entries();
   const std::vector<Tensor> values = detail::take_entries(reader, entries, "store/");
   const std::set<std::string> frozen = take_frozen(reader, entries);
-  std::vector<OptimizerState> optimizers;
-  optimizers.reserve(options.optimizers.size());
-  for (const Optimizer& optimizer : options.optimizers) {
-    optimizers.push_back(take_optimizer(reader, optimizer_prefix(optimizers.size()),
-                                        NnAccess::state(optimizer), store,
-                                        options.allow_new_settings));
+  for (std::size_t i = 0; i < optimizers.size(); ++i) {
+    take_optimizer(reader, optimizer_prefix(i), optimizers[i], store, options.allow_new_settings);
   }
   std::vector<int64_t> positions;
   positions.reserve(options.loaders.size());
@@ -296,10 +312,10 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
     });
   }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
-    NnAccess::state(options.optimizers[i]) = std::move(optimizers[i]);
+    *Held(NnAccess::shared(options.optimizers[i])) = std::move(optimizers[i]);
   }
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    NnAccess::state(options.loaders[i]).position = positions[i];
+    Held(NnAccess::shared(options.loaders[i]))->position = positions[i];
   }
   if (options.metrics && !series.empty())
     NnAccess::state(*options.metrics).replace(std::move(series));

@@ -195,7 +195,11 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
 
 Tensor BatchNorm::operator()(Tensor x, Mode mode) const {
   return as_layer(scope(), [&] {
-    if (mode == Mode::train) return train(std::move(x));
+    const detail::StoreState& store = detail::NnAccess::state(scope());
+    const auto is_frozen = [&](const Parameter& parameter) { return store.is_frozen(parameter); };
+    const bool learns =
+        mode == Mode::train && !(is_frozen(weight()) && is_frozen(bias().value_or(weight())));
+    if (learns) return train(std::move(x));
     return batch_norm_inference(std::move(x), weight().value(), bias_value(), running_mean_.value(),
                                 running_var_.value(), options_);
   });
@@ -211,14 +215,16 @@ Tensor BatchNorm::train(Tensor x) const {
          batch.y.shape());
   }
   if (count > 1) {
-    const detail::HeldParameters held({&running_mean_, &running_var_});
-    const auto blend = [&](const Parameter& running, Tensor latest, double weight) {
+    const auto& means = detail::ParameterAccess::state(running_mean_);
+    const auto& variances = detail::ParameterAccess::state(running_var_);
+    const detail::HeldTogether held(std::vector{means, variances});
+    const auto blend = [&](const auto& running, Tensor latest, double weight) {
       held[running].set(
           detail::weighted_sum(held[running].value, 1 - momentum_, std::move(latest), weight));
     };
     const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
-    blend(running_mean_, std::move(batch.mean), momentum_);
-    blend(running_var_, std::move(batch.variance), momentum_ * unbiasing);
+    blend(means, std::move(batch.mean), momentum_);
+    blend(variances, std::move(batch.variance), momentum_ * unbiasing);
   }
   return std::move(batch.y);
 }

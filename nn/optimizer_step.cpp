@@ -150,14 +150,16 @@ class PlannedStep {
 };
 
 void step_held(OptimizerState& state, const Gradients& gradients, double factor, bool in_place) {
-  std::vector<const Parameter*> parameters;
+  std::vector<std::shared_ptr<ParameterState>> parameters;
   parameters.reserve(gradients.size());
-  for (const Gradients::Entry& entry : gradients) parameters.push_back(&entry.parameter);
+  for (const Gradients::Entry& entry : gradients) {
+    parameters.push_back(ParameterAccess::state(entry.parameter));
+  }
   // No other thread may take a value while it is being overwritten.
-  const HeldParameters held(std::move(parameters));
+  const HeldTogether held(std::move(parameters));
   PlannedStep planned(state, factor, in_place);
   for (const auto& [parameter, gradient] : gradients) {
-    planned.add(parameter, held[parameter], gradient);
+    planned.add(parameter, held[ParameterAccess::state(parameter)], gradient);
   }
   planned.run();
 }

@@ -111,3 +111,36 @@ TEST_CASE("a layer's errors begin with its path") {
   CHECK_REFUSED(Dropout(stem / "e", 50), "stem.e: ", "rate", "50");
   CHECK_REFUSED(Conv(stem / "f", 1, 1, {}), "stem.f: ", "window");
 }
+
+TEST_CASE("a frozen BatchNorm uses and keeps its running statistics") {
+  ParameterStore store = new_store();
+  const BatchNorm norm(store.root() / "body" / "norm", 3);
+  const Tensor x = on_device(random_tensor({4, 3}, 1));
+  const Tensor trained = norm(x, Mode::train);
+  const TensorMap before = store.values();
+  const auto in_mode = [&](Mode mode) { return [&, mode](Tensor t) { return norm(t, mode); }; };
+
+  store.freeze("body");
+  CHECK(has_same_bits(norm(x, Mode::train), norm(x, Mode::eval)));
+  CHECK(
+      has_same_bits(grad(recompute(in_mode(Mode::train)), x)(x), grad(in_mode(Mode::eval), x)(x)));
+  CHECK(have_same_bits(store.values(), before));
+
+  store.unfreeze("body.norm.bias");
+  CHECK(has_same_bits(norm(x, Mode::train), trained));
+  CHECK(!have_same_bits(store.values(), before));
+}
+
+TEST_CASE("the running statistics ignore a batch that is not finite") {
+  const Tensor x = on_device(random_tensor({4, 3}, 1));
+  const auto statistics_after = [&](const std::vector<Tensor>& batches) {
+    const ParameterStore store = new_store();
+    const BatchNorm norm(store.root(), 3);
+    for (const Tensor& batch : batches) norm(batch, Mode::train);
+    return store.values();
+  };
+  for (const float bad : {NAN, INFINITY, 3e38F}) {
+    const Tensor spoilt = slice_update(x, on_device(full({1, 1}, bad)), {2, 1});
+    CHECK(have_same_bits(statistics_after({x, spoilt, x * 2}), statistics_after({x, x * 2})));
+  }
+}

@@ -8,6 +8,7 @@
 
 #include "tests/stress/small_net.h"
 #include "tests/support/check.h"
+#include "tests/support/paths.h"
 
 namespace spool::testing {
 namespace {
@@ -71,6 +72,23 @@ TEST_CASE("threads: every step of shared optimisers counts, and no reader sees h
   CHECK(spreads == std::vector<double>(spreads.size(), 0));
   CHECK(optimizers[0].steps() == sharers * rounds / 2);
   CHECK(has_same_bits(b.value(), full({5000}, -sharers * rounds)));
+}
+
+TEST_CASE("threads: a checkpoint beside training holds the weights and moments of one step") {
+  const TemporaryFolder folder;
+  const ParameterStore store;
+  const Parameter w = store.root().parameter("w", 5000, Init::constant(0));
+  SGD optimizer({.learning_rate = 1});
+  const std::jthread trainer([&](const std::stop_token& stop) {
+    Gradients g;
+    g.set(w, -ones({5000}));
+    while (!stop.stop_requested() && optimizer.steps() < 1'000'000) optimizer.step(g);
+  });
+  for (int save = 0; save < 20; ++save) {
+    save_checkpoint(folder / "run", store, {.optimizers = {optimizer}});
+    const TensorMap saved = load_safetensors(folder / "run");
+    CHECK(has_same_bits(saved.at("store/w"), full({5000}, saved.at("optimizer/0/steps").item())));
+  }
 }
 
 TEST_CASE("a child that is forked while another thread trains can train too") {

@@ -5,7 +5,6 @@
 #include <spool/metrics.h>
 #include <spool/optimizers.h>
 #include <spool/store.h>
-#include <spool/writable.h>
 
 namespace SPOOL_API spool {
 

@@ -34,3 +34,4 @@
 #include <spool/tape.h>
 #include <spool/tensor.h>
 #include <spool/transforms.h>
+#include <spool/writable.h>
