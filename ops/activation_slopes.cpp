@@ -1,4 +1,6 @@
 // A tensor times an activation's slope, in one pass. These are the activations' gradient rules.
+#include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "ops/binary_op.h"
@@ -23,7 +25,8 @@ struct TanhGradOp : BinaryOp<TanhGradOp, BinaryFn::tanh_grad> {
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& y = call.input(1);
-    return input == 0 ? tanh_grad(std::move(dy), y) : std::move(dy) * call.input(0) * y * -2;
+    if (input == 0) return tanh_grad(std::move(dy), y);
+    return mul_or_zero(masked_mul(std::move(dy), call.input(0)), y) * -2;
   }
 };
 
@@ -32,8 +35,8 @@ struct SigmoidGradOp : BinaryOp<SigmoidGradOp, BinaryFn::sigmoid_grad> {
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& y = call.input(1);
-    return input == 0 ? sigmoid_grad(std::move(dy), y)
-                      : std::move(dy) * call.input(0) * (1 - y * 2);
+    if (input == 0) return sigmoid_grad(std::move(dy), y);
+    return mul_or_zero(masked_mul(std::move(dy), call.input(0)), 1 - y * 2);
   }
 };
 
@@ -44,7 +47,8 @@ struct SiluGradOp : BinaryOp<SiluGradOp, BinaryFn::silu_grad> {
     const Tensor& x = call.input(1);
     if (input == 0) return silu_grad(std::move(dy), x);
     const Tensor gate = sigmoid(x);
-    return std::move(dy) * sigmoid_grad(call.input(0), gate) * (2 + x * (1 - gate * 2));
+    return mul_or_zero(masked_mul(std::move(dy), sigmoid_grad(call.input(0), gate)),
+                       2 + x * (1 - gate * 2));
   }
 };
 
@@ -55,12 +59,13 @@ struct GeluGradOp : BinaryOp<GeluGradOp, BinaryFn::gelu_grad> {
     const Tensor& x = call.input(1);
     if (input == 0) return gelu_grad(std::move(dy), x);
     const Tensor density = exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return std::move(dy) * call.input(0) * density * (2 - square(x));
+    return mul_or_zero(masked_mul(masked_mul(std::move(dy), call.input(0)), density),
+                       2 - square(x));
   }
 };
 
-/// Input 0 where input 1 is positive, and `slope` times it elsewhere: both leaky_relu(x), from x
-/// and x, and its gradient, from dy and x.
+/// `slope` times input 0 where input 1 is 0 or less, and input 0 elsewhere: both leaky_relu(x),
+/// from x and x, and its gradient, from dy and x.
 struct LeakyOp : BinaryOp<LeakyOp, BinaryFn::leaky> {
   static constexpr const char* name = "leaky_relu";
   double slope;
@@ -98,6 +103,9 @@ Tensor gelu_grad(Tensor dy, Tensor x) {
 
 Tensor leaky_relu(const Tensor& x, double slope) {
   detail::require_not_nan("leaky_relu", "the slope", slope);
+  if (x.dtype() == DType::f32 && std::abs(slope) > std::numeric_limits<float>::max()) {
+    detail::fail("leaky_relu", "the slope is {}, which f32 cannot hold", slope);
+  }
   return apply_op(detail::LeakyOp{{}, slope}, x, x);
 }
 

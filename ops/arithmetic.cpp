@@ -1,4 +1,6 @@
 // Arithmetic on two broadcast operands.
+#include <spool/tape.h>
+
 #include "ops/binary_op.h"
 #include "ops/families.h"
 
@@ -29,7 +31,18 @@ struct MulOp : BinaryOp<MulOp, BinaryFn::mul, Takes::numbers> {
   static constexpr const char* name = "mul";
   void save(Save& call) const { save_other_operand(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    return std::move(dy) * call.input(1 - input);
+    const Tensor& other = call.input(1 - input);
+    // A constant 0 is a mask. Where both factors vary, as in sqrt(x * x), infinity times 0 is open.
+    return call.wants(1 - input) ? mul_or_zero(std::move(dy), other)
+                                 : masked_mul(std::move(dy), other);
+  }
+};
+
+struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
+  static constexpr const char* name = "masked_mul";
+  void save(Save& call) const { save_other_operand(call); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    return masked_mul(std::move(dy), call.input(1 - input));
   }
 };
 
@@ -39,7 +52,7 @@ struct MulOrZeroOp : BinaryOp<MulOrZeroOp, BinaryFn::mul_or_zero> {
   void save(Save& call) const { save_other_operand(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? mul_or_zero(std::move(dy), call.input(1))
-                      : mul_or_zero(call.input(0), std::move(dy));
+                      : masked_mul(call.input(0), std::move(dy));
   }
 };
 
@@ -49,7 +62,7 @@ struct QuotientRule {
     if (call.wants(1)) call.output();
   }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    if (input == 1) dy = -mul_or_zero(std::move(dy), call.output());
+    if (input == 1) dy = -masked_mul(std::move(dy), call.output());
     return div_or_zero(std::move(dy), call.input(1));
   }
 };
@@ -83,11 +96,16 @@ template <bool largest>
 struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : BinaryFn::minimum,
                              Takes::numbers> {
   static constexpr const char* name = largest ? "maximum" : "minimum";
-  void save(Save& call) const { call.all_inputs(); }
-  Tensor gradient(const Tensor& dy, const Backward& call, int input) const {
-    const Tensor& own = call.input(input);
-    const Tensor& other = call.input(1 - input);
-    return where(largest ? own < other : own > other, 0, where(equal(own, other), dy * 0.5, dy));
+  void save(Save& call) const {
+    call.all_inputs();
+    call.output();
+  }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    Tensor share = without_recording([&] {
+      const Tensor won = ties(call.input(input), call.output());
+      return won / (won + ties(call.input(1 - input), call.output()));
+    });
+    return mul_or_zero(std::move(share), std::move(dy));
   }
 };
 
@@ -111,10 +129,11 @@ struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
 }  // namespace
 
 OpTypes arithmetic_ops() {
-  return op_types<AddOp, SubOp, MulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp, ExtremumOp<true>,
-                  ExtremumOp<false>, TiesOp, WeightedSumOp>();
+  return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp,
+                  ExtremumOp<true>, ExtremumOp<false>, TiesOp, WeightedSumOp>();
 }
 
+Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }
 Tensor mul_or_zero(Operand a, Operand b) { return apply_binary(MulOrZeroOp{}, a, b); }
 Tensor div_or_zero(Operand a, Operand b) { return apply_binary(DivOrZeroOp{}, a, b); }
 

@@ -16,12 +16,17 @@ Tensor along_axis(Tensor values, int axis, int rank);
 
 Tensor activate(Tensor x, Activation activation);
 
-/// `dy` where `y` is positive, and 0 elsewhere.
+/// 0 where `y` is 0 or less, and `dy` elsewhere.
 Tensor relu_grad(Tensor dy, Tensor y);
 
-/// a * b and a / b, but 0 wherever `a` is 0.
+/// a * b and a / b, but 0 wherever `a` is 0. Gradient rules apply a slope `b` to a cotangent `a`
+/// with these, so that what was dropped further on sends no NaN back.
 Tensor mul_or_zero(Operand a, Operand b);
 Tensor div_or_zero(Operand a, Operand b);
+
+/// a * b, in which a 0 on either side cancels a NaN or an infinity. For a slope that masks, and for
+/// the product of two cotangents in a second derivative.
+Tensor masked_mul(Operand a, Operand b);
 
 /// 1 where `x` equals its broadcast maximum or minimum, or is NaN, and 0 elsewhere.
 Tensor ties(const Tensor& x, const Tensor& extreme);

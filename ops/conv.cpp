@@ -18,27 +18,31 @@ namespace spool {
 namespace detail {
 namespace {
 
-/// One convolution's shapes, with its three passes on channels-last tensors.
+/// One convolution's shapes, with its three passes on channels-last tensors. Those serve gradient
+/// rules, so their products are masked.
 struct ConvPlan {
   KernelWindow at;
   Shape filter_shape;
   int64_t groups;
+  bool masked = false;
 
+  ConvPlan for_gradient() const { return {at, filter_shape, groups, true}; }
   Tensor output(const Tensor& x, const Tensor& filter) const;
   Tensor filter_grad(const Tensor& x, const Tensor& dy) const;
   /// Gives one of `call`'s inputs the input gradient, added to what it has in the same pass.
   void add_input_grad(Backward& call, int input, const Tensor& dy, const Tensor& filter) const;
 
   kernels::Conv kernel(kernels::ConvPass pass, Forward& call) const {
-    return {pass,
-            call.input(0).dtype(),
-            at.window,
-            at.input[-1],
-            at.output[-1],
-            groups,
-            data_of(call.input(0)),
-            data_of(call.input(1)),
-            call.output_data()};
+    return {.pass = pass,
+            .dtype = call.input(0).dtype(),
+            .window = at.window,
+            .in_channels = at.input[-1],
+            .out_channels = at.output[-1],
+            .groups = groups,
+            .a = data_of(call.input(0)),
+            .b = data_of(call.input(1)),
+            .result = call.output_data(),
+            .masked = masked};
   }
 };
 
@@ -150,16 +154,16 @@ struct ConvFilterGradOp {
 };
 
 Tensor ConvPlan::output(const Tensor& x, const Tensor& filter) const {
-  return apply_op(ConvOp{*this}, x, filter);
+  return apply_op(ConvOp{for_gradient()}, x, filter);
 }
 
 Tensor ConvPlan::filter_grad(const Tensor& x, const Tensor& dy) const {
-  return apply_op(ConvFilterGradOp{*this}, x, dy);
+  return apply_op(ConvFilterGradOp{for_gradient()}, x, dy);
 }
 
 void ConvPlan::add_input_grad(Backward& call, int input, const Tensor& dy,
                               const Tensor& filter) const {
-  const ConvInputGradOp op{*this};
+  const ConvInputGradOp op{for_gradient()};
   Tensor so_far = Sweep::take_accumulated(call, input);
   call.add_gradient(input, so_far.defined() ? apply_op(op, dy, filter, std::move(so_far))
                                             : apply_op(op, dy, filter));
@@ -230,7 +234,8 @@ Tensor conv_input_grad(const Tensor& filter, const Tensor& dy, const Shape& inpu
   const detail::WindowFrame frame(
       detail::WindowGeometry::of_gradient(name, input_shape, filter.shape(), dy.shape(), options));
   detail::require_conv_dtypes(name, filter, dy);
-  const detail::ConvInputGradOp op{{frame.kernel(), filter.shape(), options.groups}};
+  const detail::ConvPlan plan{frame.kernel(), filter.shape(), options.groups};
+  const detail::ConvInputGradOp op{plan.for_gradient()};
   return frame.input_from_kernel(apply_op(op, frame.output_to_kernel(dy), filter));
 }
 

@@ -2,6 +2,8 @@
 #include <spool/loss.h>
 #include <spool/reduce.h>
 
+#include <limits>
+
 #include "autograd/sweep.h"
 #include "devices/kernels/softmax.h"
 #include "ops/building_blocks.h"
@@ -41,7 +43,7 @@ struct CrossEntropyGradOp {
     backward_through(call, [&](const std::vector<Tensor>& inputs) {
       const Tensor& logits = inputs[0];
       const Tensor target = smoothed(one_hot(inputs[1], logits.dim(-1), logits.dtype()), smoothing);
-      return std::vector<Tensor>{unsqueeze(inputs[2], -1) * (softmax(logits) - target)};
+      return std::vector<Tensor>{masked_mul(unsqueeze(inputs[2], -1), softmax(logits) - target)};
     });
   }
 };
@@ -135,8 +137,11 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions
 
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, const HuberOptions& options) {
   detail::require_matching_target("huber_loss", prediction, target);
-  if (!(options.delta > 0)) {
-    detail::fail("huber_loss", "delta is {}, but must be positive", options.delta);
+  const double least =
+      prediction.dtype() == DType::f32 ? std::numeric_limits<float>::denorm_min() : 0;
+  if (!(options.delta > 0 && options.delta >= least)) {
+    detail::fail("huber_loss", "delta is {}, but must be positive in {}", options.delta,
+                 prediction.dtype());
   }
   const Tensor error = prediction - target;
   const Tensor slope = clamp(error, -options.delta, options.delta);

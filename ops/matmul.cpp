@@ -19,6 +19,7 @@ struct MatmulOp {
   bool transpose_a = false;
   bool transpose_b = false;
   bool fuse_relu = false;
+  bool masked = false;
 
   TensorSpec infer(Inputs inputs) const {
     const Tensor& a = inputs[0];
@@ -35,10 +36,11 @@ struct MatmulOp {
     const int64_t n = y.shape[-1];
     const int64_t k = call.input(0).dim(transpose_a ? -2 : -1);
     if (k > 0) {
-      kernels::launch(y.device, kernels::Matmul{y.dtype, y.shape.numel() / (m * n), m, n, k,
-                                                operand(call.input(0), transpose_a),
-                                                operand(call.input(1), transpose_b),
-                                                call.output_data(), data_of(bias), fuse_relu});
+      kernels::launch(
+          y.device,
+          kernels::Matmul{y.dtype, y.shape.numel() / (m * n), m, n, k,
+                          operand(call.input(0), transpose_a), operand(call.input(1), transpose_b),
+                          call.output_data(), data_of(bias), fuse_relu, masked});
     } else if (bias.defined()) {
       call.set_output(0, broadcast_to(fuse_relu ? relu(bias) : bias, y.shape));
     } else {
@@ -54,20 +56,25 @@ struct MatmulOp {
 
   void backward(Backward& call) const {
     const Tensor dy = fuse_relu ? relu_grad(call.take_grad(), call.output()) : call.take_grad();
-    const auto give = [&](int input, Tensor gradient) {
-      call.add_gradient(input, sum_to(std::move(gradient), call.input_spec(input).shape));
+    const auto give = [&](int input, Tensor value) {
+      call.add_gradient(input, sum_to(std::move(value), call.input_spec(input).shape));
     };
     if (call.wants(0)) {
       const Tensor& b = call.input(1);
-      give(0, transpose_a ? apply_op(MatmulOp{transpose_b, true}, b, dy)
-                          : apply_op(MatmulOp{false, !transpose_b}, dy, b));
+      give(0,
+           transpose_a ? gradient(b, transpose_b, dy, true) : gradient(dy, false, b, !transpose_b));
     }
     if (call.wants(1)) {
       const Tensor& a = call.input(0);
-      give(1, transpose_b ? apply_op(MatmulOp{true, transpose_a}, dy, a)
-                          : apply_op(MatmulOp{!transpose_a, false}, a, dy));
+      give(1,
+           transpose_b ? gradient(dy, true, a, transpose_a) : gradient(a, !transpose_a, dy, false));
     }
     if (call.input_count() > 2 && call.wants(2)) give(2, dy);
+  }
+
+  static Tensor gradient(const Tensor& a, bool a_transposed, const Tensor& b, bool b_transposed) {
+    return apply_op(
+        MatmulOp{.transpose_a = a_transposed, .transpose_b = b_transposed, .masked = true}, a, b);
   }
 
   static kernels::Matmul::Operand operand(const Tensor& x, bool transposed) {

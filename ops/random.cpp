@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/building_blocks.h"
 #include "ops/checks.h"
 #include "ops/families.h"
 
@@ -145,7 +146,7 @@ Tensor dropout(Tensor x, double rate, const Generator& generator) {
   const double kept = 1 - rate;
   Tensor mask = detail::draw_tensor(generator, x.spec(), kernels::Distribution::bernoulli,
                                     {kept, kept > 0 ? 1 / kept : 0});
-  return std::move(x) * std::move(mask);
+  return detail::masked_mul(std::move(x), std::move(mask));
 }
 
 }  // namespace spool

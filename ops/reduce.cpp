@@ -26,10 +26,13 @@ Tensor reduce_runs(Tensor x, AxisSet axes, ReduceFn fn, double divisor, const Sh
     Ints dims = x.shape();
     for (int axis = first; axis <= last; ++axis) dims[axis] = 1;
     Tensor y = TensorAccess::allocate(dims, x.dtype(), TensorAccess::memory(x));
-    kernels::launch(
-        x.device(),
-        kernels::Reduce{fn, x.dtype(), kernels::extents_around(x.shape(), first, last), data_of(x),
-                        TensorAccess::writable(y), y.numel() == result.numel() ? divisor : 1});
+    const kernels::AxisExtents extents = kernels::extents_around(x.shape(), first, last);
+    // A mean's earlier runs divide too, lest their sums overflow.
+    const bool takes_rest = divisor == 1 || y.numel() == result.numel();
+    const double part = takes_rest ? divisor : 1 / kernels::overflow_guard(extents.length);
+    kernels::launch(x.device(), kernels::Reduce{fn, x.dtype(), extents, data_of(x),
+                                                TensorAccess::writable(y), part});
+    divisor /= part;
     x = std::move(y);
   }
   return TensorAccess::view(std::move(x), result);

@@ -1,4 +1,6 @@
 // Comparisons, and the ops that choose by them.
+#include <spool/tape.h>
+
 #include "ops/binary_op.h"
 #include "ops/families.h"
 
@@ -86,7 +88,8 @@ struct ClampOp {
   }
 
   void backward(Backward& call) const {
-    call.add_gradient(0, where(equal(call.input(0), call.output()), call.take_grad(), 0));
+    Tensor kept = without_recording([&] { return ties(call.input(0), call.output()); });
+    call.add_gradient(0, mul_or_zero(std::move(kept), call.take_grad()));
   }
 };
 

@@ -5,6 +5,7 @@
 #include <spool/reduce.h>
 
 #include "autograd/sweep.h"
+#include "ops/building_blocks.h"
 #include "ops/checks.h"
 #include "ops/families.h"
 
@@ -36,7 +37,8 @@ struct SoftmaxGradOp {
       const Tensor& y = inputs[0];
       const Tensor& dy = inputs[1];
       const auto total = [&](const Tensor& terms) { return sum(terms, axis, {.keepdims = true}); };
-      return std::vector{is_log ? dy - exp(y) * total(dy) : y * (dy - total(y * dy))};
+      return std::vector{is_log ? dy - masked_mul(exp(y), total(dy))
+                                : masked_mul(y, dy - total(masked_mul(y, dy)))};
     });
   }
 };

@@ -56,7 +56,7 @@ struct NegOp : UnaryOp<NegOp, UnaryFn::neg, Keeps::nothing, Takes::numbers> {
 
 struct AbsOp : UnaryOp<AbsOp, UnaryFn::abs, Keeps::input, Takes::numbers> {
   static constexpr const char* name = "abs";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return std::move(dy) * sign(x); }
+  static Tensor gradient(Tensor dy, const Tensor& x) { return masked_mul(std::move(dy), sign(x)); }
 };
 
 struct SignOp : UnaryOp<SignOp, UnaryFn::sign, Keeps::nothing, Takes::numbers> {
@@ -77,12 +77,13 @@ struct IsFiniteOp : UnaryOp<IsFiniteOp, UnaryFn::is_finite, Keeps::nothing> {
 
 struct ExpOp : UnaryOp<ExpOp, UnaryFn::exp, Keeps::output> {
   static constexpr const char* name = "exp";
-  static Tensor gradient(Tensor dy, const Tensor& y) { return std::move(dy) * y; }
+  /// An input of -inf is masked, as in logsumexp.
+  static Tensor gradient(Tensor dy, const Tensor& y) { return masked_mul(std::move(dy), y); }
 };
 
 struct Expm1Op : UnaryOp<Expm1Op, UnaryFn::expm1, Keeps::input> {
   static constexpr const char* name = "expm1";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return std::move(dy) * exp(x); }
+  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), exp(x)); }
 };
 
 struct LogOp : UnaryOp<LogOp, UnaryFn::log, Keeps::input> {
@@ -102,18 +103,18 @@ struct SqrtOp : UnaryOp<SqrtOp, UnaryFn::sqrt, Keeps::output> {
 
 struct SinOp : UnaryOp<SinOp, UnaryFn::sin, Keeps::input> {
   static constexpr const char* name = "sin";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return std::move(dy) * cos(x); }
+  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), cos(x)); }
 };
 
 struct CosOp : UnaryOp<CosOp, UnaryFn::cos, Keeps::input> {
   static constexpr const char* name = "cos";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return std::move(dy) * -sin(x); }
+  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), -sin(x)); }
 };
 
 struct ErfOp : UnaryOp<ErfOp, UnaryFn::erf, Keeps::input> {
   static constexpr const char* name = "erf";
   static Tensor gradient(Tensor dy, const Tensor& x) {
-    return std::move(dy) * (exp(-square(x)) * (2 * std::numbers::inv_sqrtpi));
+    return mul_or_zero(std::move(dy), exp(-square(x)) * (2 * std::numbers::inv_sqrtpi));
   }
 };
 

@@ -5,6 +5,8 @@
 
 #include "core/fail.h"
 #include "devices/cpu/tuned.h"
+#include "devices/kernels/conv.h"
+#include "devices/kernels/matmul.h"
 #include "devices/portable/portable.h"
 
 namespace spool::cpu {
@@ -31,9 +33,17 @@ class CpuBackend final : public kernels::Backend {
 
  private:
   template <class Descriptor>
+  static kernels::Path try_tuned(const Descriptor& descriptor) {
+    if constexpr (requires { descriptor.masked; }) {
+      if (descriptor.masked) return run_masked(descriptor);
+    }
+    return run_tuned(descriptor);
+  }
+
+  template <class Descriptor>
   static kernels::Path run_best(const Descriptor& descriptor) {
     if (kernels::settings().tuned) {
-      if (const kernels::Path path = run_tuned(descriptor)) return path;
+      if (const kernels::Path path = try_tuned(descriptor)) return path;
     }
     kernels::IndexFault fault;
     portable::run(portable::HostExecutor(detail::host_memory(), &fault), descriptor);

@@ -14,6 +14,9 @@ kernels::Path run_tuned(const Descriptor& /*kernel*/) {
 // Bound by arithmetic.
 kernels::Path run_tuned(const kernels::Matmul& kernel);
 kernels::Path run_tuned(const kernels::Conv& kernel);
+/// Those two ignore `masked`. These run them, and put right what that spoils.
+kernels::Path run_masked(const kernels::Matmul& matmul);
+kernels::Path run_masked(const kernels::Conv& conv);
 
 // Bound by memory.
 kernels::Path run_tuned(const kernels::Fill& fill);

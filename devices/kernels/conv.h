@@ -26,6 +26,25 @@ struct Conv {
   const void* bias = nullptr;  ///< Forward only: [out_channels].
   bool relu = false;           ///< Forward only: after the bias. NaN stays NaN.
   bool accumulate = false;     ///< input_grad only: adds to what `result` holds.
+  /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
+  bool masked = false;
+};
+
+/// How many elements a convolution's arrays have.
+struct ConvCounts {
+  explicit ConvCounts(const Conv& conv)
+      : filter(conv.window.taps() * (conv.in_channels / conv.groups) * conv.out_channels) {
+    const int64_t x = conv.window.batch * conv.window.input_pixels() * conv.in_channels;
+    const int64_t y = conv.window.batch * conv.window.output_pixels() * conv.out_channels;
+    a = conv.pass == ConvPass::input_grad ? y : x;
+    b = conv.pass == ConvPass::filter_grad ? y : filter;
+    result = conv.pass == ConvPass::forward ? y : conv.pass == ConvPass::input_grad ? x : filter;
+  }
+
+  int64_t filter;
+  int64_t a;
+  int64_t b;
+  int64_t result;
 };
 
 }  // namespace spool::kernels

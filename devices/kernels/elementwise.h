@@ -67,12 +67,13 @@ enum class BinaryFn : uint8_t {
   pow,
   mul_or_zero,   ///< a * b, but 0 wherever a is 0.
   div_or_zero,   ///< a / b, but 0 wherever a is 0.
-  relu_grad,     ///< b > 0 ? a : 0
-  tanh_grad,     ///< a * (1 - b * b)
-  sigmoid_grad,  ///< a * b * (1 - b)
-  silu_grad,     ///< a times the slope of silu at b
-  gelu_grad,     ///< a times the slope of gelu at b
-  leaky,         ///< b > 0 ? a : weights[0] * a
+  masked_mul,    ///< a * b, but 0 in place of a NaN wherever either is 0.
+  relu_grad,     ///< b <= 0 ? 0 : a
+  tanh_grad,     ///< a * (1 - b * b), but 0 wherever a is 0.
+  sigmoid_grad,  ///< a * b * (1 - b), but 0 wherever a is 0.
+  silu_grad,     ///< masked_mul of a and the slope of silu at b
+  gelu_grad,     ///< masked_mul of a and the slope of gelu at b
+  leaky,         ///< b <= 0 ? masked_mul(weights[0], a) : a
   tie,           ///< 1 where a equals b or is NaN, and 0 elsewhere
   weighted_sum,  ///< weights[0] * a + weights[1] * b
   // These take numbers and bool, and give bool.

@@ -23,6 +23,8 @@ struct Matmul {
   void* y;
   const void* bias = nullptr;
   bool relu = false;
+  /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
+  bool masked = false;
 };
 
 }  // namespace spool::kernels

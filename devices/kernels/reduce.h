@@ -19,6 +19,14 @@ struct Reduce {
   double divisor = 1;  ///< Divides a floating sum, which makes a mean.
 };
 
+/// Scaled by this, `count` finite numbers have a finite sum. Being a power of two, it changes no
+/// rounding but that of the very smallest.
+inline double overflow_guard(int64_t count) {
+  double scale = 1;
+  for (int64_t rest = count - 1; rest > 0; rest /= 2) scale /= 2;
+  return scale;
+}
+
 /// Inclusive running sums of numbers.
 struct Scan {
   DType dtype;

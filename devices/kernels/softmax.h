@@ -1,4 +1,5 @@
-// Softmax and its loss, in f32 and f64. A logit of -inf has probability 0.
+// Softmax and its loss, in f32 and f64. A logit of -inf has probability 0. In the gradients, a
+// product with a factor of 0 is 0, whatever its other factor.
 #pragma once
 
 #include "devices/kernels/walk.h"

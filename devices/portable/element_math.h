@@ -27,6 +27,18 @@ SPOOL_HD bool is_nan_value([[maybe_unused]] T x) {
   }
 }
 
+/// a * b, in which a factor of 0 also cancels a NaN or an infinity.
+template <class T>
+SPOOL_HD T masked_product(T a, T b) {
+  const T product = a * b;
+  return std::isnan(product) && (a == 0 || b == 0) ? T{0} : product;
+}
+
+/// A term of a Matmul's or a Conv's sum.
+SPOOL_HD inline double product_term(double a, double b, bool masked) {
+  return masked ? masked_product(a, b) : a * b;
+}
+
 /// erfc keeps its accuracy in the negative tail, where 1 + erf cancels.
 template <class T>
 SPOOL_HD T normal_chance_below(T x) {
@@ -75,9 +87,9 @@ SPOOL_HD auto unary_value(T x) {
   } else if constexpr (fn == Fn::erf) {
     return std::erf(x);
   } else if constexpr (fn == Fn::gelu) {
-    return x * normal_chance_below(x);
+    return masked_product(x, normal_chance_below(x));
   } else if constexpr (fn == Fn::silu) {
-    return x * sigmoid_of(x);
+    return masked_product(x, sigmoid_of(x));
   } else if constexpr (fn == Fn::floor) {
     return std::floor(x);
   } else if constexpr (fn == Fn::is_nan) {
@@ -109,20 +121,22 @@ SPOOL_HD auto binary_value(T a, T b, [[maybe_unused]] const std::array<double, 2
     return a == 0 ? T{0} : a * b;
   } else if constexpr (fn == Fn::div_or_zero) {
     return a == 0 ? T{0} : a / b;
+  } else if constexpr (fn == Fn::masked_mul) {
+    return masked_product(a, b);
   } else if constexpr (fn == Fn::relu_grad) {
-    return b > 0 ? a : T{0};
+    return b <= 0 ? T{0} : a;
   } else if constexpr (fn == Fn::tanh_grad) {
-    return a * (1 - b * b);
+    return a == 0 ? a : a * (1 - b * b);
   } else if constexpr (fn == Fn::sigmoid_grad) {
-    return a * b * (1 - b);
+    return a == 0 ? a : a * b * (1 - b);
   } else if constexpr (fn == Fn::silu_grad) {
     const T gate = sigmoid_of(b);
-    return a * (b * gate * (1 - gate) + gate);
+    return masked_product(a, masked_product(masked_product(b, gate), 1 - gate) + gate);
   } else if constexpr (fn == Fn::gelu_grad) {
     const T density = std::exp(b * b / -2) * static_cast<T>(0.39894228040143267794);
-    return a * (normal_chance_below(b) + b * density);
+    return masked_product(a, normal_chance_below(b) + masked_product(b, density));
   } else if constexpr (fn == Fn::leaky) {
-    return b > 0 ? a : static_cast<T>(weights[0]) * a;
+    return b <= 0 ? masked_product(static_cast<T>(weights[0]), a) : a;
   } else if constexpr (fn == Fn::tie) {
     return a == b || is_nan_value(a) ? T{1} : T{0};
   } else if constexpr (fn == Fn::weighted_sum) {

@@ -1,5 +1,6 @@
 #include "devices/kernels/matmul.h"
 
+#include "devices/portable/element_math.h"
 #include "devices/portable/portable.h"
 
 namespace spool::portable {
@@ -9,8 +10,10 @@ namespace {
 template <class T>
 struct MatmulBody {
   kernels::Matmul kernel;
+  bool repairs;
 
   SPOOL_HD void operator()(int64_t index) const {
+    if (repairs && std::isfinite(static_cast<const T*>(kernel.y)[index])) return;
     const int64_t column = index % kernel.n;
     const int64_t row = index / kernel.n % kernel.m;
     const int64_t matrix = index / kernel.n / kernel.m;
@@ -21,21 +24,29 @@ struct MatmulBody {
     const int64_t a_step = kernel.a.transposed ? kernel.m : 1;
     const int64_t b_step = kernel.b.transposed ? 1 : kernel.n;
     double total = 0;
-    for (int64_t i = 0; i < kernel.k; ++i) {
-      total += static_cast<double>(a[i * a_step]) * b[i * b_step];
+    for (int64_t i = 0; i < kernel.k && !std::isnan(total); ++i) {
+      total += product_term(a[i * a_step], b[i * b_step], kernel.masked);
     }
     if (kernel.bias) total += static_cast<const T*>(kernel.bias)[column];
     static_cast<T*>(kernel.y)[index] = kernel.relu && total < 0 ? T{0} : static_cast<T>(total);
   }
 };
 
+void map_matmul(const Executor& executor, const kernels::Matmul& kernel, bool repairs) {
+  detail::visit_float(kernel.dtype, [&](auto element) {
+    executor.map(kernel.batch * kernel.m * kernel.n, MatmulBody<decltype(element)>{kernel, repairs},
+                 kernel.k);
+  });
+}
+
 }  // namespace
 
 void run(const Executor& executor, const kernels::Matmul& kernel) {
-  detail::visit_float(kernel.dtype, [&](auto element) {
-    executor.map(kernel.batch * kernel.m * kernel.n, MatmulBody<decltype(element)>{kernel},
-                 kernel.k);
-  });
+  map_matmul(executor, kernel, false);
+}
+
+void repair(const Executor& executor, const kernels::Matmul& kernel) {
+  map_matmul(executor, kernel, true);
 }
 
 }  // namespace spool::portable

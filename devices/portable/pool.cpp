@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "devices/kernels/reduce.h"
 #include "devices/portable/portable.h"
 #include "devices/portable/reduce_skeleton.h"
 #include "devices/portable/taps.h"
@@ -197,14 +198,16 @@ SPOOL_HD inline double average_divisor(const kernels::AvgPool& kernel,
 template <class T>
 struct AvgPoolBody {
   kernels::AvgPool kernel;
+  double scale = kernels::overflow_guard(kernel.window.taps());
 
   SPOOL_HD void operator()(int64_t i) const {
     const WindowElement at = locate_output(kernel.window, kernel.channels, i);
     const T* const x = static_cast<const T*>(kernel.from) + at.channel;
     double total = 0;
     for_each_input_of(kernel.window, at,
-                      [&](const Link& link) { total += x[link.pixel * kernel.channels]; });
-    static_cast<T*>(kernel.to)[i] = static_cast<T>(total / average_divisor(kernel, at.position));
+                      [&](const Link& link) { total += x[link.pixel * kernel.channels] * scale; });
+    static_cast<T*>(kernel.to)[i] =
+        static_cast<T>(total / (average_divisor(kernel, at.position) * scale));
   }
 };
 

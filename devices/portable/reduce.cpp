@@ -13,13 +13,16 @@ template <class T>
 struct SumReducer {
   using Value = RunningTotal<T>;
   kernels::Reduce kernel;
+  /// A mean of doubles has no wider type to keep its sum finite.
+  Value scale =
+      static_cast<Value>(kernel.divisor == 1 ? 1 : kernels::overflow_guard(kernel.extents.length));
 
   SPOOL_HD Value load(ReducePosition at) const {
-    return static_cast<Value>(static_cast<const T*>(kernel.x)[at.offset]);
+    return static_cast<Value>(static_cast<const T*>(kernel.x)[at.offset]) * scale;
   }
   SPOOL_HD Value combine(Value a, Value b) const { return a + b; }
   SPOOL_HD void store(int64_t output, Value total) const {
-    if constexpr (std::is_floating_point_v<T>) total /= kernel.divisor;
+    if constexpr (std::is_floating_point_v<T>) total /= kernel.divisor * scale;
     static_cast<T*>(kernel.y)[output] = static_cast<T>(total);
   }
 };

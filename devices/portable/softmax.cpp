@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "devices/portable/element_math.h"
 #include "devices/portable/reduce_skeleton.h"
 
 namespace spool::portable {
@@ -79,7 +80,7 @@ struct SoftmaxGradReducer {
 
   SPOOL_HD Value load(ReducePosition at) const {
     const double dy = static_cast<const T*>(kernel.dy)[at.offset];
-    return kernel.log ? dy : dy * static_cast<const T*>(kernel.y)[at.offset];
+    return kernel.log ? dy : masked_product<double>(dy, static_cast<const T*>(kernel.y)[at.offset]);
   }
   SPOOL_HD Value combine(Value a, Value b) const { return a + b; }
   SPOOL_HD void store(int64_t line, Value total) const { totals[line] = total; }
@@ -94,7 +95,8 @@ struct SoftmaxGradBody {
     const auto total = static_cast<T>(totals[line_of(kernel.extents, index)]);
     const T y = static_cast<const T*>(kernel.y)[index];
     const T dy = static_cast<const T*>(kernel.dy)[index];
-    static_cast<T*>(kernel.dx)[index] = kernel.log ? dy - std::exp(y) * total : y * (dy - total);
+    static_cast<T*>(kernel.dx)[index] =
+        kernel.log ? dy - masked_product(std::exp(y), total) : masked_product(y, dy - total);
   }
 };
 
@@ -130,8 +132,8 @@ struct CrossEntropyGradBody {
         summaries[row].log_probability(static_cast<const T*>(kernel.logits)[index]);
     double target = kernel.smoothing / static_cast<double>(kernel.classes);
     if (index % kernel.classes == kernel.labels[row]) target += 1 - kernel.smoothing;
-    static_cast<T*>(kernel.y)[index] =
-        static_cast<T>(static_cast<const T*>(kernel.dy)[row] * (std::exp(log_p) - target));
+    static_cast<T*>(kernel.y)[index] = static_cast<T>(
+        masked_product<double>(static_cast<const T*>(kernel.dy)[row], std::exp(log_p) - target));
   }
 };
 

@@ -73,12 +73,21 @@ TEST_CASE("tuned lookups of rows and their gradients equal the portable ones") {
 }
 
 TEST_CASE("tuned functions of two tensors equal the portable ones under every broadcast") {
-  const std::vector<OfTwo> functions =
-      {operator+, operator-, operator*,           operator/,
-       maximum,   minimum,   operator<,           operator<=,
-       equal,     not_equal, detail::mul_or_zero, detail::div_or_zero};
+  const std::vector<OfTwo> functions = {operator+,
+                                        operator-,
+                                        operator*,
+                                        operator/,
+                                        maximum,
+                                        minimum,
+                                        operator<,
+                                        operator<=,
+                                        equal,
+                                        not_equal,
+                                        detail::mul_or_zero,
+                                        detail::div_or_zero,
+                                        detail::masked_mul};
   Dice dice(4);
-  for (int round = 0; round < 144; ++round) {
+  for (int round = 0; round < 156; ++round) {
     const Ints whole = {dice.between(2, 5), dice.between(8, 40), dice.one_of({1, 2, 3, 8, 17, 64})};
     Ints a = whole;
     Ints b = whole;

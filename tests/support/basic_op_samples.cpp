@@ -53,6 +53,7 @@ OpSamples unary_samples() {
       {"sigmoid's gradient", pullback_of(sigmoid), {any, positive}},
       {"silu's gradient", pullback_of(silu), {any, positive}},
       {"gelu's gradient", pullback_of(gelu), {any, positive}},
+      {"sin's gradient", pullback_of([](In x) { return sin(x); }), {any, positive}},
       {"pow's gradient", pullback_of([](In x) { return pow(x, 2.5); }), {positive, any}},
       {"log's gradient", pullback_of([](In x) { return log(x); }), {positive, any}},
       {"a shared input's gradient", pullback_of([](In x) { return x * sin(x); }), {any, positive}},

@@ -47,6 +47,12 @@ OpSamples loss_samples() {
     return cross_entropy(logits, to(tensor<int64_t>({4, 0, 2}), logits.device()),
                          {.reduction = Reduction::none, .label_smoothing = 0.1});
   };
+  const auto each_loss = [](Tensor x, Tensor t) {
+    constexpr Reduction none = Reduction::none;
+    return std::array{cross_entropy(x, t, {.reduction = none}), mse_loss(x, t, {.reduction = none}),
+                      huber_loss(x, t, {.reduction = none, .delta = 0.5}),
+                      binary_cross_entropy_with_logits(x, t, {.reduction = none})};
+  };
   const std::vector<Tensor> pair = random_inputs_of({{3, 5}, {3, 5}});
   return {
       {"softmax", [](Tensor x) { return softmax(x); }, random_inputs_of({{2, 17}})},
@@ -60,6 +66,7 @@ OpSamples loss_samples() {
       {"huber_loss", [](Tensor x, Tensor t) { return huber_loss(x, t, {.delta = 0.5}); }, pair},
       {"binary_cross_entropy_with_logits",
        [](Tensor x, Tensor t) { return binary_cross_entropy_with_logits(x, t); }, pair},
+      {"unreduced losses", each_loss, pair},
   };
 }
 

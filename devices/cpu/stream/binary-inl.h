@@ -48,20 +48,24 @@ HWY_INLINE auto binary_vector(Vector<T> a, Vector<T> b, [[maybe_unused]] T a_wei
     return hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Mul(a, b));
   } else if constexpr (fn == Fn::div_or_zero) {
     return hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Div(a, b));
+  } else if constexpr (fn == Fn::masked_mul) {
+    return masked_product(a, b);
   } else if constexpr (fn == Fn::relu_grad) {
-    return hn::IfThenElseZero(hn::Gt(b, hn::Zero(d)), a);
+    return hn::IfThenZeroElse(hn::Le(b, hn::Zero(d)), a);
   } else if constexpr (fn == Fn::tanh_grad) {
-    return hn::Mul(a, hn::Sub(hn::Set(d, 1), hn::Mul(b, b)));
+    const auto slope = hn::Sub(hn::Set(d, 1), hn::Mul(b, b));
+    return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), a, hn::Mul(a, slope));
   } else if constexpr (fn == Fn::sigmoid_grad) {
-    return hn::Mul(hn::Mul(a, b), hn::Sub(hn::Set(d, 1), b));
+    const auto product = hn::Mul(hn::Mul(a, b), hn::Sub(hn::Set(d, 1), b));
+    return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), a, product);
   } else if constexpr (fn == Fn::pow) {
     return math::pow(a, b);
   } else if constexpr (fn == Fn::silu_grad) {
-    return hn::Mul(a, math::silu_slope(b));
+    return masked_product(a, math::silu_slope(b));
   } else if constexpr (fn == Fn::gelu_grad) {
-    return hn::Mul(a, math::gelu_slope(b));
+    return masked_product(a, math::gelu_slope(b));
   } else if constexpr (fn == Fn::leaky) {
-    return hn::IfThenElse(hn::Gt(b, hn::Zero(d)), a, hn::Mul(hn::Set(d, a_weight), a));
+    return hn::IfThenElse(hn::Le(b, hn::Zero(d)), masked_product(hn::Set(d, a_weight), a), a);
   } else if constexpr (fn == Fn::tie) {
     return hn::IfThenElseZero(hn::Or(hn::Eq(a, b), hn::IsNaN(a)), hn::Set(d, 1));
   } else if constexpr (fn == Fn::weighted_sum) {

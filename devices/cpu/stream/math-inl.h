@@ -29,7 +29,14 @@ HWY_INLINE Integers all_integers(int32_t value) { return hn::Set(Tag<int32_t>(),
 HWY_INLINE Integers bits_of(Floats x) { return hn::BitCast(Tag<int32_t>(), x); }
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(Tag<float>(), bits); }
 
-/// Keeps a NaN.
+/// Beyond this size, silu, gelu and their slopes have reached their limits. It stands in for an
+/// infinity that a factor of 0 would turn into NaN.
+inline constexpr float saturated = 200;
+
+/// These keep a NaN.
+HWY_INLINE Floats at_least(Floats x, float limit) {
+  return hn::IfThenElse(hn::Lt(x, all(limit)), all(limit), x);
+}
 HWY_INLINE Floats at_most(Floats x, float limit) {
   return hn::IfThenElse(hn::Gt(x, all(limit)), all(limit), x);
 }
@@ -81,7 +88,7 @@ HWY_INLINE Floats exp(Floats x) {
 }
 
 HWY_INLINE Floats expm1(Floats x) {
-  const Floats safe = hn::IfThenElse(hn::Lt(x, all(-20)), all(-20), at_most(x, 89));
+  const Floats safe = at_least(at_most(x, 89), -20);
   const Exponential e = Exponential::of(safe, all(0));
   // Half the result comes first, since 2^128 is not a float.
   const Floats scale = power_of_two(hn::Sub(e.exponent, all_integers(1)));
@@ -131,7 +138,8 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 HWY_INLINE Floats silu_slope(Floats x) {
   const Floats gate = sigmoid(x);
-  return hn::MulAdd(hn::Mul(x, gate), hn::Sub(all(1), gate), gate);
+  const Floats bounded = at_least(at_most(x, saturated), -saturated);
+  return hn::MulAdd(hn::Mul(bounded, gate), hn::Sub(all(1), gate), gate);
 }
 
 /// The chance that a standard normal number exceeds `a`, over exp(-a^2 / 2).
@@ -172,12 +180,13 @@ HWY_INLINE Floats erf(Floats x) {
 
 HWY_INLINE Floats gelu(Floats x) {
   const auto negative = hn::Lt(x, all(0));
-  const Floats tail = normal_tail(hn::Abs(x), hn::IfThenElse(negative, x, all(1)));
+  const Floats tail =
+      normal_tail(hn::Abs(x), hn::IfThenElse(negative, at_least(x, -saturated), all(1)));
   return hn::IfThenElse(negative, tail, hn::Mul(x, hn::Sub(all(1), tail)));
 }
 
 HWY_INLINE Floats gelu_slope(Floats x) {
-  const Floats a = hn::Abs(x);
+  const Floats a = at_most(hn::Abs(x), saturated);
   const Floats at_negative = bell(a, hn::NegMulAdd(a, all(0.398942280F), tail_ratio(a)));
   return hn::IfThenElse(hn::Lt(x, all(0)), at_negative, hn::Sub(all(1), at_negative));
 }

@@ -33,7 +33,7 @@ std::vector<int64_t> counted_taps(const kernels::WindowAxis& axis, bool count_pa
 }
 
 template <class T>
-void write_average_factors(const kernels::AvgPool& pool, T* factors) {
+void write_average_factors(const kernels::AvgPool& pool, double scale, T* factors) {
   const auto counts = [&](int axis) {
     return counted_taps(pool.window.axes[axis], pool.count_padding);
   };
@@ -43,7 +43,7 @@ void write_average_factors(const kernels::AvgPool& pool, T* factors) {
     for (const int64_t row : rows) {
       for (const int64_t column : columns) {
         const auto divisor = static_cast<T>(plane * row * column);
-        *factors++ = pool.adjoint ? 1 / divisor : divisor;
+        *factors++ = pool.adjoint ? 1 / divisor : divisor * static_cast<T>(scale);
       }
     }
   }
@@ -113,9 +113,10 @@ kernels::Path run_tuned(const kernels::AvgPool& pool) {
                         pool.channels);
   detail::visit_float(pool.dtype, [&]<class T>(T) {
     const detail::Scratch<T> factors(pool.window.output_pixels());
-    write_average_factors(pool, factors.data());
+    const double scale = kernels::overflow_guard(pool.window.taps());
+    write_average_factors(pool, scale, factors.data());
     pass.run(pool.adjoint ? routines->average_adjoint : routines->average,
-             AverageJob{pass.job(pool.from, pool.to), factors.data()});
+             AverageJob{pass.job(pool.from, pool.to), factors.data(), scale});
   });
   return "stencil";
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "devices/cpu/search.h"
 #include "devices/cpu/stream/reduction_routines.h"
 #include "devices/cpu/stream/traffic.h"
 #include "devices/cpu/tuned.h"
@@ -109,10 +110,31 @@ void reduce_in_stages(const Reducer& reducer, DType dtype, const kernels::AxisEx
   reduce_in_stages<Stage>(reducer, dtype, shorter, partial.data(), y);
 }
 
+/// One result of a sum or a mean, by a sum that cannot overflow on the way.
 template <class T>
-void divide_sums(T* sums, int64_t count, double divisor) {
-  parallel_elements(count, 4, false, [=](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) sums[i] = static_cast<T>(sums[i] / divisor);
+T sum_again(const kernels::Reduce& reduce, int64_t output) {
+  const auto [outer, length, inner] = reduce.extents;
+  const T* x = static_cast<const T*>(reduce.x) + output / inner * length * inner + output % inner;
+  const double scale = kernels::overflow_guard(length);
+  double total = 0;
+  for (int64_t i = 0; i < length && !std::isnan(total); ++i) total += x[i * inner] * scale;
+  return static_cast<T>(total / (reduce.divisor * scale));
+}
+
+/// Divides the sums, and takes again those that may have overflowed.
+template <class T>
+void finish_sums(const kernels::Reduce& reduce) {
+  T* const sums = static_cast<T*>(reduce.y);
+  const double divisor = reduce.divisor;
+  const int64_t count = reduce.extents.outer * reduce.extents.inner;
+  parallel_elements(count, divisor == 1 ? 1 : 4, false, [&](int64_t begin, int64_t end) {
+    if (divisor != 1) {
+      for (int64_t i = begin; i < end; ++i) sums[i] = static_cast<T>(sums[i] / divisor);
+    }
+    if (!holds_any(sums + begin, end - begin, is_spoilt)) return;
+    for (int64_t i = begin; i < end; ++i) {
+      if (is_spoilt(sums[i])) sums[i] = sum_again<T>(reduce, i);
+    }
   });
 }
 
@@ -152,10 +174,8 @@ kernels::Path run_tuned(const kernels::Reduce& reduce) {
   const auto run = extents.inner == 1 ? reduce_in_stages<LineStage> : reduce_in_stages<ColumnStage>;
   run(routines->reducers[static_cast<size_t>(reduce.fn)], reduce.dtype, extents, reduce.x,
       reduce.y);
-  if (reduce.fn == Fn::sum && reduce.divisor != 1) {
-    detail::visit_float(reduce.dtype, [&]<class T>(T) {
-      divide_sums(static_cast<T*>(reduce.y), extents.outer * extents.inner, reduce.divisor);
-    });
+  if (reduce.fn == Fn::sum) {
+    detail::visit_float(reduce.dtype, [&]<class T>(T) { finish_sums<T>(reduce); });
   }
   return "simd";
 }

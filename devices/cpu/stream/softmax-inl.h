@@ -3,15 +3,16 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
 
+inline constexpr int64_t line_stretch = 1024;
+
 /// Sums `term(i, logit - largest, lanes)` over a contiguous line, accurately at any length.
 template <class Term>
 HWY_INLINE double sum_over_line(const float* logits, int64_t length, float largest,
                                 const Term& term) {
-  constexpr int64_t stretch = 1024;
   const Tag<float> d;
   double total = 0;
-  for (int64_t start = 0; start < length; start += stretch) {
-    const int64_t count = HWY_MIN(stretch, length - start);
+  for (int64_t start = 0; start < length; start += line_stretch) {
+    const int64_t count = HWY_MIN(line_stretch, length - start);
     auto sum = hn::Zero(d);
     for_each_vector<float>(count, [&]<class Lanes>(int64_t i, Lanes lanes) SPOOL_SIMD_LAMBDA {
       auto shifted = hn::Sub(lanes.load(d, logits + start + i), hn::Set(d, largest));
@@ -160,13 +161,15 @@ inline void softmax_grad_lines(const kernels::SoftmaxGrad& grad, int64_t begin, 
         float* dx = static_cast<float*>(grad.dx) + offset;
         const auto term = [=](int64_t at, auto, auto lanes) SPOOL_SIMD_LAMBDA {
           const auto upstream = lanes.load(d, dy + at);
-          return log ? upstream : hn::Mul(upstream, lanes.load(d, y + at));
+          return log ? upstream : masked_product(upstream, lanes.load(d, y + at));
         };
         const auto slope = [=](int64_t at, Vector<float> total, auto lanes) SPOOL_SIMD_LAMBDA {
           const auto result = lanes.load(d, y + at);
           const auto upstream = lanes.load(d, dy + at);
-          return log ? hn::NegMulAdd(math::exp(result), total, upstream)
-                     : hn::Mul(result, hn::Sub(upstream, total));
+          if (!log) return masked_product(result, hn::Sub(upstream, total));
+          const auto chance = math::exp(result);
+          const auto vanishes = hn::Or(hn::Eq(chance, hn::Zero(d)), hn::Eq(total, hn::Zero(d)));
+          return hn::IfThenElse(vanishes, upstream, hn::NegMulAdd(chance, total, upstream));
         };
         if (lines.stride > 1) {
           ColumnLines::Values total;
@@ -196,9 +199,11 @@ inline float loss_of_row(const float* logits, int64_t classes, int64_t label, do
     loss += (1 - smoothing) * (log_of_exps - (double{logits[label]} - summary.largest));
   }
   if (smoothing > 0) {
-    const double total = sum_over_line(logits, classes, summary.largest,
-                                       [](int64_t, Vector<float> shifted, auto)
-                                           SPOOL_SIMD_LAMBDA { return shifted; });
+    // Logits masked with the lowest float must not overflow a stretch's sum.
+    const auto scaled = [](int64_t, Vector<float> shifted, auto) SPOOL_SIMD_LAMBDA {
+      return hn::Mul(shifted, math::all(1.0F / line_stretch));
+    };
+    const double total = sum_over_line(logits, classes, summary.largest, scaled) * line_stretch;
     loss += smoothing * (log_of_exps - total / static_cast<double>(classes));
   }
   return static_cast<float>(loss);
@@ -217,6 +222,14 @@ inline void cross_entropy_rows(const kernels::CrossEntropy& loss, int64_t begin,
     float* y = static_cast<float*>(loss.y) + row * classes;
     const double dy = static_cast<const float*>(loss.dy)[row];
     const double sum_of_exps = exponentiate(logits, classes, y).sum_of_exps;
+    if (HWY_UNLIKELY(!std::isfinite(dy * sum_of_exps))) {
+      for (int64_t c = 0; c < classes; ++c) {
+        const double slope =
+            y[c] / sum_of_exps - least_target - (c == label ? 1 - loss.smoothing : 0);
+        y[c] = dy == 0 || slope == 0 ? 0 : static_cast<float>(dy * slope);
+      }
+      continue;
+    }
     const double chance = label >= 0 ? y[label] / sum_of_exps : 0;
     rescale(y, y, classes, 0, dy / sum_of_exps, dy * least_target);
     if (label >= 0)

@@ -53,7 +53,7 @@ HWY_INLINE Vector<T> unary_vector(Vector<T> x) {
     return math::gelu(x);
   } else {
     static_assert(fn == Fn::silu);
-    return hn::Mul(x, math::sigmoid(x));
+    return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
   }
 }
 

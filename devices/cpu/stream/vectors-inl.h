@@ -58,6 +58,15 @@ HWY_INLINE Vector<Word<T>> load_bytes(Lanes lanes, const uint8_t* from) {
   return widened<T>(lanes.load(hn::Rebind<uint8_t, Tag<T>>(), from));
 }
 
+/// a * b, in which a factor of 0 also cancels a NaN or an infinity.
+template <class V>
+HWY_INLINE V masked_product(V a, V b) {
+  const V zero = hn::Zero(hn::DFromV<V>());
+  const V product = hn::Mul(a, b);
+  const auto has_zero = hn::Or(hn::Eq(a, zero), hn::Eq(b, zero));
+  return hn::IfThenZeroElse(hn::And(hn::IsNaN(product), has_zero), product);
+}
+
 /// The larger of two vectors' lanes, or a NaN if either is one.
 template <class V>
 HWY_INLINE V larger(V a, V b) {

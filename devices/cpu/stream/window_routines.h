@@ -36,6 +36,8 @@ struct RouteJob : StencilJob {
 struct AverageJob : StencilJob {
   /// For each of a sample's outputs: its divisor, or for the adjoint the reciprocal of that.
   const void* factors;
+  /// Multiplies each term of an average, lest the sum overflow. The divisors include it.
+  double scale;
 };
 
 /// A filter of narrow groups is `count` depthwise ones, `step` elements apart. Number p joins each

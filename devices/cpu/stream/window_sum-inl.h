@@ -28,10 +28,11 @@ HWY_INLINE void store_sums(const StencilJob& job, const Block& block, const Weig
 template <class T>
 void average_groups(const AverageJob& shared, int64_t begin, int64_t end) {
   const AverageJob job = shared;
+  const auto scale = hn::Set(Tag<T>(), static_cast<T>(job.scale));
   const auto average = [&](const auto& block, int64_t, int64_t target) SPOOL_SIMD_LAMBDA {
     const T* divisors = static_cast<const T*>(job.factors) + target;
     store_sums<T>(
-        job, block, [](const Stencil::Tap&, int) SPOOL_SIMD_LAMBDA { return hn::Set(Tag<T>(), 1); },
+        job, block, [&](const Stencil::Tap&, int) SPOOL_SIMD_LAMBDA { return scale; },
         [&](Vector<T> sum, int i) SPOOL_SIMD_LAMBDA {
           return hn::Div(sum, hn::Set(Tag<T>(), divisors[i / block.vectors]));
         });

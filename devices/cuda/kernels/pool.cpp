@@ -1,6 +1,7 @@
 // Pooling, four channels at a time.
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/plane.h"
+#include "devices/kernels/reduce.h"
 
 namespace spool::cuda {
 namespace {
@@ -59,6 +60,7 @@ struct PackedMaxPoolGradBody {
 template <bool adjoint>
 struct PackedAvgPoolBody {
   bool count_padding;
+  float scale;
   const Floats* from;
   Floats* to;
 
@@ -73,9 +75,9 @@ struct PackedAvgPoolBody {
     } else {
       plane.visit_inputs_of(at, [&](int32_t input, int32_t /*row*/, int32_t /*column*/) {
         const Floats values = from[input];
-        for (int k = 0; k < lanes; ++k) total.lane[k] += values.lane[k];
+        for (int k = 0; k < lanes; ++k) total.lane[k] += values.lane[k] * scale;
       });
-      const float count = plane.averaged(at.row, at.column, count_padding);
+      const float count = plane.averaged(at.row, at.column, count_padding) * scale;
       for (float& sum : total.lane) sum /= count;
     }
     to[index] = total;
@@ -132,8 +134,9 @@ template <bool adjoint>
 void run_avg_pool(const Executor& executor, const kernels::AvgPool& kernel) {
   map_pixels(
       executor, kernel, adjoint ? &kernels::WindowAxis::input : &kernels::WindowAxis::output,
-      PackedAvgPoolBody<adjoint>{kernel.count_padding, static_cast<const Floats*>(kernel.from),
-                                 static_cast<Floats*>(kernel.to)});
+      PackedAvgPoolBody<adjoint>{
+          kernel.count_padding, static_cast<float>(kernels::overflow_guard(kernel.window.taps())),
+          static_cast<const Floats*>(kernel.from), static_cast<Floats*>(kernel.to)});
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ struct LossOptions {
 struct HuberOptions {
   detail::NamedFields named = {};
   Reduction reduction = Reduction::mean;
-  /// Where the loss turns from quadratic to linear.
+  /// Where the loss turns from quadratic to linear. It must be positive in the prediction's dtype.
   double delta = 1;
 };
 

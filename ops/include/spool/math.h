@@ -1,5 +1,6 @@
 // Elementwise ops. Operands broadcast as in NumPy and must share a dtype. Arithmetic, comparisons,
 // abs, sign, relu, maximum, minimum and clamp take integers too; the rest take f32 and f64.
+// An upstream gradient of 0 gives 0 at any slope, even an infinite or NaN one.
 #pragma once
 
 #include <spool/tensor.h>
@@ -32,7 +33,7 @@ class Operand {
 Tensor operator+(Operand a, Operand b);
 Tensor operator-(Operand a, Operand b);
 Tensor operator*(Operand a, Operand b);
-/// Floating only. Here and in pow, log and sqrt, an upstream gradient of 0 gives 0 at any slope.
+/// Floating only.
 Tensor operator/(Operand a, Operand b);
 Tensor operator-(Tensor x);
 
@@ -46,8 +47,7 @@ Tensor pow(Operand base, Operand exponent);
 /// A NaN wins, and a tie splits the gradient evenly.
 Tensor maximum(Operand a, Operand b);
 Tensor minimum(Operand a, Operand b);
-/// The gradient goes to `x` wherever it is within the bounds or on one. `low` must not be above
-/// `high`.
+/// The gradient goes to `x` wherever it is not beyond a bound. `low` must not be above `high`.
 Tensor clamp(Tensor x, Scalar low, Scalar high);
 
 /// Comparisons give bool.
@@ -91,7 +91,7 @@ Tensor erf(Tensor x);
 
 /// The gradient at 0 is 0, and NaN stays NaN.
 Tensor relu(Tensor x);
-/// `x` where it is positive, and `slope` times it elsewhere.
+/// `x` where it is positive, and `slope` times it elsewhere. The dtype must hold `slope`.
 Tensor leaky_relu(const Tensor& x, double slope = 0.01);
 /// 1 / (1 + exp(-x)).
 Tensor sigmoid(Tensor x);
