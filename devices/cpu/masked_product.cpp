@@ -3,10 +3,11 @@
 // products put the result right, however many such terms there are.
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <span>
 
 #include "devices/cpu/cpu_backend.h"
-#include "devices/cpu/search.h"
+#include "devices/cpu/stream/element_routines.h"
 #include "devices/cpu/stream/traffic.h"
 #include "devices/cpu/tuned.h"
 #include "devices/kernels/conv.h"
@@ -15,16 +16,18 @@
 namespace spool::cpu {
 namespace {
 
-constexpr auto is_zero = [](auto value) { return value == 0; };
-
-template <class T, class Test>
-bool finds_any(std::span<const T> values, Test test) {
-  std::atomic<bool> found = false;
-  // So simple a loop is worth a task only when it is long.
+template <class T>
+Specials specials_in(std::span<const T> values) {
+  const auto find = element_routines(dtype_of<T>)->find_specials;
+  std::atomic<bool> zero = false;
+  std::atomic<bool> spoilt = false;
+  // So quick a loop is worth a task only when it is long.
   parallel_for(std::ssize(values), 8 * grain_for(1), [&](int64_t begin, int64_t end) {
-    if (holds_any(values.data() + begin, end - begin, test)) found = true;
+    const Specials found = find(values.data() + begin, end - begin);
+    if (found.zero) zero = true;
+    if (found.spoilt) spoilt = true;
   });
-  return found;
+  return {zero, spoilt};
 }
 
 template <class T>
@@ -75,23 +78,23 @@ struct Factors {
 template <class T, class Product>
 void repair_masked(const Product& product, Factors<T> factors, T* result, int64_t count,
                    const T* addend = nullptr) {
-  if (!finds_any(factors.a, is_zero) && !finds_any(factors.b, is_zero)) return;
+  if (!specials_in(factors.a).zero && !specials_in(factors.b).zero) return;
   // With each spoilt factor as `huge`, and each other but 0 as 1, a sum reaches `huge` only if it
   // really uses a spoilt one. In f64 no algorithm mixes the terms of different sums.
   constexpr double huge = 0x1p100;
   const detail::Scratch<double> uses(count);
   factors.multiply_changed(product, uses.data(), [](T value) {
-    return is_spoilt(value) ? huge : value != 0 ? 1.0 : 0.0;
+    return std::isfinite(value) ? static_cast<double>(value != 0) : huge;
   });
   const auto is_clean = [](double use) { return use < huge; };
-  if (!finds_any(elements_at<double>(uses.data(), count), is_clean)) return;
+  if (std::none_of(uses.data(), uses.data() + count, is_clean)) return;
 
   const detail::Scratch<T> clean(count);
   factors.multiply_changed(product, clean.data(),
-                           [](T value) { return is_spoilt(value) ? T{0} : value; });
+                           [](T value) { return std::isfinite(value) ? value : T{0}; });
   parallel_elements(count, 2, false, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      if (!is_spoilt(result[i]) || !is_clean(uses.data()[i])) continue;
+      if (std::isfinite(result[i]) || !is_clean(uses.data()[i])) continue;
       result[i] = addend ? addend[i] + clean.data()[i] : clean.data()[i];
     }
   });
@@ -103,9 +106,9 @@ bool has_spoilt_edge(const kernels::Matmul& matmul) {
   const T* const y = static_cast<const T*>(matmul.y);
   for (int64_t matrix = 0; matrix < matmul.batch; ++matrix) {
     const T* const first = y + matrix * matmul.m * matmul.n;
-    if (finds_any(elements_at<T>(first, matmul.n), is_spoilt)) return true;
+    if (specials_in(elements_at<T>(first, matmul.n)).spoilt) return true;
     for (int64_t row = 1; row < matmul.m; ++row) {
-      if (is_spoilt(first[row * matmul.n])) return true;
+      if (!std::isfinite(first[row * matmul.n])) return true;
     }
   }
   return false;
@@ -115,18 +118,16 @@ template <class T>
 kernels::Path run_masked_conv(const kernels::Conv& conv) {
   const kernels::ConvCounts counts(conv);
   const Factors<T> factors{elements_at<T>(conv.a, counts.a), elements_at<T>(conv.b, counts.b)};
-  const auto is_special = [](T weight) {
-    return static_cast<int>(is_zero(weight)) | static_cast<int>(is_spoilt(weight));
-  };
   // The filter is the small side: a factor here, and otherwise the result.
-  if (conv.pass != kernels::ConvPass::filter_grad && !finds_any(factors.b, is_special)) {
-    return run_tuned(conv);
+  if (conv.pass != kernels::ConvPass::filter_grad) {
+    const Specials in_filter = specials_in(factors.b);
+    if (!in_filter.zero && !in_filter.spoilt) return run_tuned(conv);
   }
   T* const result = static_cast<T*>(conv.result);
   const detail::Scratch<T> addend(conv.accumulate ? counts.result : 1);
   if (conv.accumulate) std::copy_n(result, counts.result, addend.data());
   const kernels::Path path = run_tuned(conv);
-  if (path && finds_any(elements_at<T>(result, counts.result), is_spoilt)) {
+  if (path && specials_in(elements_at<T>(result, counts.result)).spoilt) {
     repair_masked(conv, factors, result, counts.result, conv.accumulate ? addend.data() : nullptr);
   }
   return path;
@@ -135,6 +136,7 @@ kernels::Path run_masked_conv(const kernels::Conv& conv) {
 }  // namespace
 
 kernels::Path run_masked(const kernels::Matmul& matmul) {
+  if (!element_routines(matmul.dtype)) return kernels::declined;
   const kernels::Path path = run_tuned(matmul);
   detail::visit_float(matmul.dtype, [&]<class T>(T) {
     if (!path || !has_spoilt_edge<T>(matmul)) return;
@@ -149,6 +151,7 @@ kernels::Path run_masked(const kernels::Matmul& matmul) {
 }
 
 kernels::Path run_masked(const kernels::Conv& conv) {
+  if (!element_routines(conv.dtype)) return kernels::declined;
   return conv.dtype == DType::f32 ? run_masked_conv<float>(conv) : run_masked_conv<double>(conv);
 }
 

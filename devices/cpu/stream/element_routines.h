@@ -22,6 +22,12 @@ struct TileOutput {
   bool stream;  ///< Write past the cache, and leave it to the caller to finish those stores.
 };
 
+/// What an array holds somewhere.
+struct Specials {
+  bool zero = false;
+  bool spoilt = false;  ///< A NaN or an infinity.
+};
+
 struct ElementRoutines {
   using Map = void (*)(const void* x, void* y, int64_t count, bool stream);
   using Zip = void (*)(TileInput a, TileInput b, TileOutput y,
@@ -35,6 +41,7 @@ struct ElementRoutines {
   Map from_other_float;
   Select select;
   Select select_bytes;
+  Specials (*find_specials)(const void* x, int64_t count);
   void (*bernoulli)(const kernels::Random& random, int64_t begin, int64_t end);
   void (*update)(const kernels::Update& update, const kernels::UpdateItem& item, int64_t begin,
                  int64_t end);

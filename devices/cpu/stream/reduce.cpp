@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "devices/cpu/search.h"
+#include "devices/cpu/stream/element_routines.h"
 #include "devices/cpu/stream/reduction_routines.h"
 #include "devices/cpu/stream/traffic.h"
 #include "devices/cpu/tuned.h"
@@ -131,9 +131,9 @@ void finish_sums(const kernels::Reduce& reduce) {
     if (divisor != 1) {
       for (int64_t i = begin; i < end; ++i) sums[i] = static_cast<T>(sums[i] / divisor);
     }
-    if (!holds_any(sums + begin, end - begin, is_spoilt)) return;
+    if (!element_routines(reduce.dtype)->find_specials(sums + begin, end - begin).spoilt) return;
     for (int64_t i = begin; i < end; ++i) {
-      if (is_spoilt(sums[i])) sums[i] = sum_again<T>(reduce, i);
+      if (!std::isfinite(sums[i])) sums[i] = sum_again<T>(reduce, i);
     }
   });
 }

@@ -75,6 +75,27 @@ constexpr ElementRoutines::Map unary_routine() {
   }
 }
 
+template <class T>
+Specials find_specials(const void* data, int64_t count) {
+  const Tag<T> d;
+  const T* x = static_cast<const T*>(data);
+  auto zeros = hn::FirstN(d, 0);
+  // A finite number less itself has no bit set.
+  auto differences = hn::Zero(d);
+  int64_t i = 0;
+  for (; i + lane_count<T> <= count; i += lane_count<T>) {
+    const auto v = hn::LoadU(d, x + i);
+    zeros = hn::Or(zeros, hn::Eq(v, hn::Zero(d)));
+    differences = hn::Or(differences, hn::Sub(v, v));
+  }
+  Specials found{!hn::AllFalse(d, zeros), !hn::AllFalse(d, hn::IsNaN(differences))};
+  for (; i < count; ++i) {
+    found.zero |= x[i] == 0;
+    found.spoilt |= !std::isfinite(x[i]);
+  }
+  return found;
+}
+
 template <class From, class To>
 void cast_row(const void* x, void* y, int64_t count, bool stream) {
   const auto* from = static_cast<const From*>(x);

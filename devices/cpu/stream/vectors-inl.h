@@ -61,9 +61,10 @@ HWY_INLINE Vector<Word<T>> load_bytes(Lanes lanes, const uint8_t* from) {
 /// a * b, in which a factor of 0 also cancels a NaN or an infinity.
 template <class V>
 HWY_INLINE V masked_product(V a, V b) {
-  const V zero = hn::Zero(hn::DFromV<V>());
+  const hn::DFromV<V> d;
   const V product = hn::Mul(a, b);
-  const auto has_zero = hn::Or(hn::Eq(a, zero), hn::Eq(b, zero));
+  if (HWY_LIKELY(hn::AllFalse(d, hn::IsNaN(product)))) return product;
+  const auto has_zero = hn::Or(hn::Eq(a, hn::Zero(d)), hn::Eq(b, hn::Zero(d)));
   return hn::IfThenZeroElse(hn::And(hn::IsNaN(product), has_zero), product);
 }
 
