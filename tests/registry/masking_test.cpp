@@ -64,7 +64,12 @@ Tensors derivatives(const Function& f, const Tensors& inputs) {
 
 /// Returns whether the planted value both reached an output and spared one.
 bool check_dropped(const Function& f, const Tensors& clean, const Tensors& planted) {
-  Tensors spared = floating_outputs(f, planted);
+  Tensors spared;
+  try {
+    spared = floating_outputs(f, planted);
+  } catch (const Error&) {
+    return false;  // An op such as solve may refuse the value.
+  }
   const Tensors usual = floating_outputs(f, clean);
   bool reached_some = false;
   bool spared_some = false;
