@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "autograd/parameter_access.h"
+#include "ops/building_blocks.h"
 #include "ops/checks.h"
 #include "ops/families.h"
 
@@ -153,7 +154,7 @@ Tensor dropout(Tensor x, double rate, const Generator& generator) {
   const double kept = 1 - rate;
   Tensor mask = detail::draw_tensor(generator, x.spec(), kernels::Distribution::bernoulli,
                                     {kept, kept > 0 ? 1 / kept : 0});
-  return std::move(x) * std::move(mask);
+  return detail::masked_mul(std::move(x), std::move(mask));
 }
 
 }  // namespace spool
