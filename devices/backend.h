@@ -26,12 +26,14 @@ struct Scan;
 struct CheckIndices;
 struct Gather;
 struct ScatterAdd;
+struct Iota;
 struct Softmax;
 struct SoftmaxGrad;
 struct CrossEntropy;
 struct Moments;
 struct Normalize;
 struct NormalizeGrad;
+struct RunningMoments;
 struct Matmul;
 struct Conv;
 struct MaxPool;
@@ -48,7 +50,7 @@ using Kernel =
                  const Softmax*, const SoftmaxGrad*, const CrossEntropy*, const Moments*,
                  const Normalize*, const NormalizeGrad*, const Matmul*, const Conv*, const MaxPool*,
                  const WinnerRoute*, const WinnerIndex*, const AvgPool*, const Resample*,
-                 const Random*, const Update*>;
+                 const Random*, const Update*, const Iota*, const RunningMoments*>;
 
 /// Names the code that ran a kernel, such as "portable" or "winograd". A string literal.
 using Path = const char*;
