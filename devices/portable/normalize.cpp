@@ -1,7 +1,9 @@
 #include "devices/kernels/normalize.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "devices/portable/normalize_rule.h"
 #include "devices/portable/reduce_skeleton.h"
 
 namespace spool::portable {
@@ -22,49 +24,78 @@ struct ChannelLines {
   }
 };
 
-/// Two passes: the means, and then the squared distances from them.
+struct TwoSums {
+  double first;
+  double second;
+};
+
+/// A power of two that brings a channel's largest element near 1, and nearly the mean times that.
+struct MomentFrame {
+  double factor;
+  double guess;
+};
+
+/// The first pass. Its sum is of shares too small to overflow.
 template <class T>
-struct MomentReducer {
-  using Value = double;
+struct MomentFrameReducer {
+  struct Value {
+    double half_mean;
+    double largest;
+  };
   kernels::Moments kernel;
-  double* means;
-  bool centered;
+  double share;
+  MomentFrame* frames;
 
   SPOOL_HD Value load(ReducePosition at) const {
     const double x = static_cast<const T*>(kernel.x)[ChannelLines{kernel.extents}.offset(at)];
-    return centered ? (x - means[at.output]) * (x - means[at.output]) : x;
+    return {x * share, std::fabs(x)};
   }
-  SPOOL_HD Value combine(Value a, Value b) const { return a + b; }
+  SPOOL_HD Value combine(Value a, Value b) const {
+    return {a.half_mean + b.half_mean, a.largest > b.largest ? a.largest : b.largest};
+  }
   SPOOL_HD void store(int64_t channel, Value total) const {
-    const double average = ChannelLines{kernel.extents}.average(total);
-    if (!centered) means[channel] = average;
-    static_cast<T*>(centered ? kernel.variance : kernel.mean)[channel] = static_cast<T>(average);
+    const int exponent = std::ilogb(std::fmin(std::fmax(total.largest, 0x1p-1000), 0x1p1000));
+    const double factor = std::ldexp(1.0, -exponent);
+    frames[channel] = {factor, total.half_mean * factor * 2};
   }
 };
 
-/// One channel's numbers. The slopes are the gradient's share that comes by way of the statistics.
+/// The second pass sums the distances from the guess, and their squares.
 template <class T>
-struct NormalizedChannel {
-  T mean;
-  T gain;
-  T bias;
-  double mean_slope;
-  double variance_slope;
+struct MomentReducer {
+  using Value = TwoSums;
+  kernels::Moments kernel;
+  const MomentFrame* frames;
 
-  SPOOL_HD T apply(T x) const { return (x - mean) * gain + bias; }
-  SPOOL_HD double centered(T x) const { return static_cast<double>(x) - mean; }
+  SPOOL_HD Value load(ReducePosition at) const {
+    const double x = static_cast<const T*>(kernel.x)[ChannelLines{kernel.extents}.offset(at)];
+    const double distance = x * frames[at.output].factor - frames[at.output].guess;
+    return {distance, distance * distance};
+  }
+  SPOOL_HD Value combine(Value a, Value b) const {
+    return {a.first + b.first, a.second + b.second};
+  }
+  SPOOL_HD void store(int64_t channel, Value sums) const {
+    const ChannelLines lines{kernel.extents};
+    const auto [factor, guess] = frames[channel];
+    const double miss = lines.average(sums.first);
+    const double excess = lines.average(sums.second) - miss * miss;
+    const double variance = excess < 0 ? 0 : excess;
+    static_cast<T*>(kernel.mean)[channel] =
+        static_cast<T>((std::isfinite(miss) ? guess + miss : guess) / factor);
+    static_cast<T*>(kernel.variance)[channel] = static_cast<T>(variance / factor / factor);
+    static_cast<T*>(kernel.deviation)[channel] =
+        static_cast<T>(std::hypot(std::sqrt(variance) / factor, std::sqrt(kernel.eps)));
+  }
 };
 
 template <class T>
 struct ChannelSetupBody {
   kernels::Normalize kernel;
-  NormalizedChannel<T>* channels;
+  NormChannel<T>* channels;
 
   SPOOL_HD void operator()(int64_t channel) const {
-    const auto read = [&](const void* values) { return static_cast<const T*>(values)[channel]; };
-    const T gain =
-        read(kernel.scale) / std::sqrt(read(kernel.variance) + static_cast<T>(kernel.eps));
-    channels[channel] = {read(kernel.mean), gain, read(kernel.bias), 0, 0};
+    channels[channel] = NormChannel<T>::of(kernel, channel);
   }
 };
 
@@ -75,60 +106,49 @@ SPOOL_HD int64_t channel_at(const kernels::AxisExtents& extents, int64_t offset)
 template <class T>
 struct NormalizeBody {
   kernels::Normalize kernel;
-  const NormalizedChannel<T>* channels;
+  const NormChannel<T>* channels;
 
   SPOOL_HD void operator()(int64_t offset) const {
     const T x = static_cast<const T*>(kernel.x)[offset];
-    const T y = channels[channel_at(kernel.extents, offset)].apply(x);
-    static_cast<T*>(kernel.y)[offset] = kernel.relu && y < 0 ? T{0} : y;
+    static_cast<T*>(kernel.y)[offset] =
+        channels[channel_at(kernel.extents, offset)].output(x, kernel.relu);
   }
 };
 
 /// As a reducer it makes dscale, dbias and the slopes; as a map body after that, dx.
 template <class T>
 struct NormalizeGradBody {
-  struct Value {
-    double dy;
-    double dy_times_centered;
-  };
+  using Value = TwoSums;
   kernels::NormalizeGrad kernel;
-  NormalizedChannel<T>* channels;
+  const NormChannel<T>* channels;
+  StatisticSlopes<double>* slopes;
 
   SPOOL_HD T x_at(int64_t offset) const { return static_cast<const T*>(kernel.forward.x)[offset]; }
 
-  SPOOL_HD double dy_before_relu(int64_t offset, const NormalizedChannel<T>& channel) const {
-    const bool passes = !kernel.forward.relu || channel.apply(x_at(offset)) > 0;
-    return passes ? static_cast<const T*>(kernel.dy)[offset] : 0;
+  SPOOL_HD T dy_at(int64_t offset, int64_t channel) const {
+    return channels[channel].dy_before_relu(x_at(offset), static_cast<const T*>(kernel.dy)[offset],
+                                            kernel.forward.relu);
   }
 
   SPOOL_HD Value load(ReducePosition at) const {
     const int64_t offset = ChannelLines{kernel.forward.extents}.offset(at);
-    const double dy = dy_before_relu(offset, channels[at.output]);
-    return {dy, dy * channels[at.output].centered(x_at(offset))};
+    const double dy = dy_at(offset, at.output);
+    return {dy, times_or_zero<double>(dy, channels[at.output].distance(x_at(offset)))};
   }
 
   SPOOL_HD Value combine(Value a, Value b) const {
-    return {a.dy + b.dy, a.dy_times_centered + b.dy_times_centered};
+    return {a.first + b.first, a.second + b.second};
   }
 
   SPOOL_HD void store(int64_t channel, Value sums) const {
-    const ChannelLines lines{kernel.forward.extents};
-    const double spread =
-        static_cast<const T*>(kernel.forward.variance)[channel] + kernel.forward.eps;
-    static_cast<T*>(kernel.dscale)[channel] =
-        static_cast<T>(sums.dy_times_centered / std::sqrt(spread));
-    static_cast<T*>(kernel.dbias)[channel] = static_cast<T>(sums.dy);
-    channels[channel].mean_slope = lines.average(sums.dy);
-    channels[channel].variance_slope = lines.average(sums.dy_times_centered) / spread;
+    slopes[channel] =
+        channels[channel].template finish_sums<double>(kernel, channel, sums.first, sums.second);
   }
 
   SPOOL_HD void operator()(int64_t offset) const {
-    const NormalizedChannel<T>& channel = channels[channel_at(kernel.forward.extents, offset)];
-    double dy = dy_before_relu(offset, channel);
-    if (kernel.batch_statistics) {
-      dy -= channel.mean_slope + channel.centered(x_at(offset)) * channel.variance_slope;
-    }
-    static_cast<T*>(kernel.dx)[offset] = static_cast<T>(dy * channel.gain);
+    const int64_t channel = channel_at(kernel.forward.extents, offset);
+    static_cast<T*>(kernel.dx)[offset] =
+        channels[channel].input_grad(x_at(offset), dy_at(offset, channel), slopes[channel]);
   }
 };
 
@@ -136,35 +156,75 @@ struct NormalizeGradBody {
 template <class Use>
 void with_channels(const Executor& executor, const kernels::Normalize& kernel, const Use& use) {
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
-    const detail::Scratch<NormalizedChannel<T>> channels(kernel.extents.length, executor.memory());
+    const detail::Scratch<NormChannel<T>> channels(kernel.extents.length, executor.memory());
     executor.map(kernel.extents.length, ChannelSetupBody<T>{kernel, channels.data()});
     use(channels.data());
   });
 }
 
+/// Each part takes every `parts`th channel. It judges its results in one launch, and writes them in
+/// the next, once it has read every part's verdict.
+template <class T>
+struct RunningMomentsBody {
+  kernels::RunningMoments kernel;
+  int64_t parts;
+  bool* is_sound;
+  const kernels::IndexFault* fault;
+  bool writes;
+
+  SPOOL_HD void operator()(int64_t part) const {
+    bool sound = !fault->op;
+    for (int64_t other = 0; writes && other < parts; ++other) sound &= is_sound[other];
+    for (int moment = 0; moment < 2; ++moment) {
+      for (int64_t channel = part; channel < kernel.channels; channel += parts) {
+        const T running = static_cast<const T*>(kernel.running[moment])[channel];
+        const T batch = static_cast<const T*>(kernel.batch[moment])[channel];
+        const T blend =
+            static_cast<T>(kernel.keep) * running + static_cast<T>(kernel.weights[moment]) * batch;
+        sound &= std::isfinite(blend);
+        if (writes) static_cast<T*>(kernel.updated[moment])[channel] = sound ? blend : running;
+      }
+    }
+    if (!writes) is_sound[part] = sound;
+  }
+};
+
 }  // namespace
 
 void run(const Executor& executor, const kernels::Moments& kernel) {
-  const detail::Scratch<double> means(kernel.extents.length, executor.memory());
+  const ChannelLines lines{kernel.extents};
+  const detail::Scratch<MomentFrame> frames(kernel.extents.length, executor.memory());
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
-    const kernels::AxisExtents lines = ChannelLines{kernel.extents}.to_reduce();
-    reduce(executor, lines, MomentReducer<T>{kernel, means.data(), false});
-    reduce(executor, lines, MomentReducer<T>{kernel, means.data(), true});
+    reduce(executor, lines.to_reduce(),
+           MomentFrameReducer<T>{kernel, lines.average(0.5), frames.data()});
+    reduce(executor, lines.to_reduce(), MomentReducer<T>{kernel, frames.data()});
   });
 }
 
 void run(const Executor& executor, const kernels::Normalize& kernel) {
-  with_channels(executor, kernel, [&]<class T>(NormalizedChannel<T>* channels) {
+  with_channels(executor, kernel, [&]<class T>(NormChannel<T>* channels) {
     executor.map(kernel.extents.count(), NormalizeBody<T>{kernel, channels});
   });
 }
 
 void run(const Executor& executor, const kernels::NormalizeGrad& kernel) {
   const kernels::AxisExtents& extents = kernel.forward.extents;
-  with_channels(executor, kernel.forward, [&]<class T>(NormalizedChannel<T>* channels) {
-    const NormalizeGradBody<T> body{kernel, channels};
+  const detail::Scratch<StatisticSlopes<double>> slopes(extents.length, executor.memory());
+  with_channels(executor, kernel.forward, [&]<class T>(NormChannel<T>* channels) {
+    const NormalizeGradBody<T> body{kernel, channels, slopes.data()};
     reduce(executor, ChannelLines{extents}.to_reduce(), body);
     if (kernel.dx) executor.map(extents.count(), body);
+  });
+}
+
+void run(const Executor& executor, const kernels::RunningMoments& kernel) {
+  const int64_t parts = std::min<int64_t>((kernel.channels + 15) / 16, 256);
+  const detail::Scratch<bool> is_sound(parts, executor.memory());
+  detail::visit_float(kernel.dtype, [&]<class T>(T) {
+    for (const bool writes : {false, true}) {
+      executor.map(parts,
+                   RunningMomentsBody<T>{kernel, parts, is_sound.data(), executor.fault(), writes});
+    }
   });
 }
 

@@ -75,7 +75,12 @@ HWY_INLINE void pass_over_band(const NormJob& job, NormColumns<T>& columns, int6
         store_result(lanes, norm.output(v, job.relu), result + at, stream);
       } else {
         const Vector<T> passed = norm.dy_before_relu(v, lanes.load(d, dy + at), job.relu);
-        if constexpr (sums) pair.add(passed, norm.centered(v));
+        if constexpr (pass == NormPass::fixed_grad) {
+          // An x that is not finite must not count where dy is 0.
+          pair.add(passed, hn::IfThenZeroElse(hn::Eq(passed, hn::Zero(d)), norm.centered(v)));
+        } else if constexpr (sums) {
+          pair.add(passed, norm.centered(v));
+        }
         if constexpr (writes) {
           const Vector<T> dx = norm.input_grad(v, passed, pass == NormPass::input_grad);
           store_result(lanes, dx, result + at, stream);

@@ -1,3 +1,5 @@
+// Batch norm on ordinary channels. One that is extreme or not finite leaves the whole tensor to the
+// portable kernels.
 #include "devices/kernels/normalize.h"
 
 #include <cmath>
@@ -5,6 +7,8 @@
 
 #include "devices/cpu/stream/channel_patches.h"
 #include "devices/cpu/tuned.h"
+#include "devices/kernels/reduce.h"
+#include "devices/portable/normalize_rule.h"
 
 namespace spool::cpu {
 namespace {
@@ -30,9 +34,8 @@ class NormPasses {
 
   explicit NormPasses(const kernels::Normalize& norm) : NormPasses(norm.extents) {
     for (size_t c = 0; c < channels.size(); ++c) {
-      const auto read = [c](const void* values) { return static_cast<const T*>(values)[c]; };
-      const T gain = read(norm.scale) / std::sqrt(read(norm.variance) + static_cast<T>(norm.eps));
-      channels[c] = {.mean = read(norm.mean), .gain = gain, .bias = read(norm.bias)};
+      const auto channel = portable::NormChannel<T>::of(norm, c);
+      channels[c] = {.mean = channel.mean, .gain = channel.gain, .bias = channel.bias};
     }
   }
 
@@ -145,6 +148,8 @@ void find_moments(const ReductionRoutines& routines, const kernels::Moments& mom
       const auto mean = static_cast<T>(passes.channels[c].mean + miss);
       static_cast<T*>(moments.mean)[c] = mean;
       static_cast<T*>(moments.variance)[c] = static_cast<T>(variance);
+      static_cast<T*>(moments.deviation)[c] =
+          std::sqrt(static_cast<T>(variance) + static_cast<T>(moments.eps));
       if (miss * miss > 4 * variance) {
         passes.channels[c].mean = mean;
         settled = false;
@@ -153,10 +158,11 @@ void find_moments(const ReductionRoutines& routines, const kernels::Moments& mom
   }
 }
 
+/// Declines if a sum is not finite, unless dx has been written by then.
 template <class T>
-void find_gradients(const ReductionRoutines& routines, const kernels::NormalizeGrad& grad) {
+kernels::Path find_gradients(const ReductionRoutines& routines,
+                             const kernels::NormalizeGrad& grad) {
   const kernels::Normalize& norm = grad.forward;
-  const auto count = static_cast<double>(norm.extents.outer * norm.extents.inner);
   const bool stream = grad.dx != grad.dy && outgrows_cache(3 * norm.extents.count() * sizeof(T));
   const NormJob job{norm.x, grad.dy, grad.dx, norm.relu, stream};
   NormPasses<T> passes(norm);
@@ -165,13 +171,44 @@ void find_gradients(const ReductionRoutines& routines, const kernels::NormalizeG
                         ? passes.sum(routines.fixed_grad, job)
                         : passes.sum(routines.sum_slopes, {norm.x, grad.dy, nullptr, norm.relu});
   for (size_t c = 0; c < sums.size(); ++c) {
-    const double spread = static_cast<const T*>(norm.variance)[c] + norm.eps;
-    static_cast<T*>(grad.dbias)[c] = static_cast<T>(sums[c].first);
-    static_cast<T*>(grad.dscale)[c] = static_cast<T>(sums[c].second / std::sqrt(spread));
-    passes.channels[c].mean_slope = static_cast<T>(sums[c].first / count);
-    passes.channels[c].variance_slope = static_cast<T>(sums[c].second / count / spread);
+    if (!one_pass && !std::isfinite(sums[c].first + sums[c].second)) return kernels::declined;
+    const auto slopes = portable::NormChannel<T>::of(norm, c).template finish_sums<T>(
+        grad, c, sums[c].first, sums[c].second);
+    passes.channels[c].mean_slope = slopes.constant;
+    passes.channels[c].variance_slope = slopes.per_distance;
   }
   if (grad.dx && !one_pass) passes.write(routines.input_grad, job);
+  return "simd";
+}
+
+/// The least and the greatest of some numbers, or NaNs.
+template <class T>
+std::array<T, 2> range_of(const void* values, int64_t count) {
+  const auto extreme = [&](kernels::ReduceFn fn) {
+    T result = 0;
+    reduction_routines(dtype_of<T>)
+        ->reducers[static_cast<size_t>(fn)]
+        .lines(values, 1, count, &result);
+    return result;
+  };
+  return {extreme(kernels::ReduceFn::min), extreme(kernels::ReduceFn::max)};
+}
+
+bool are_ordinary(const kernels::Moments& moments) {
+  return detail::visit_float(moments.dtype, [&]<class T>(T) {
+    const auto [least, greatest] = range_of<T>(moments.deviation, moments.extents.length);
+    return portable::is_ordinary(least) && portable::is_ordinary(greatest);
+  });
+}
+
+bool are_ordinary(const kernels::Normalize& norm) {
+  return detail::visit_float(norm.dtype, [&]<class T>(T) {
+    const auto mean = range_of<T>(norm.mean, norm.extents.length);
+    const auto spread = range_of<T>(norm.spread, norm.extents.length);
+    const auto scale = range_of<T>(norm.scale, norm.extents.length);
+    return portable::NormChannel<T>::of(norm, mean[0], spread[0], scale[0], 0).ordinary &&
+           portable::NormChannel<T>::of(norm, mean[1], spread[1], scale[1], 0).ordinary;
+  });
 }
 
 /// Whether each channel is one run, and short enough for plain sums in a vector's lanes.
@@ -192,15 +229,18 @@ kernels::Path by_runs(void (*routine)(const Kernel&, int64_t, int64_t), const Ke
 kernels::Path run_tuned(const kernels::Moments& moments) {
   const ReductionRoutines* routines = reduction_routines(moments.dtype);
   if (!routines) return kernels::declined;
-  if (has_short_runs(moments.extents))
-    return by_runs(routines->run_moments, moments, moments.extents);
-  detail::visit_float(moments.dtype, [&]<class T>(T) { find_moments<T>(*routines, moments); });
-  return "simd";
+  kernels::Path path = "simd";
+  if (has_short_runs(moments.extents)) {
+    path = by_runs(routines->run_moments, moments, moments.extents);
+  } else {
+    detail::visit_float(moments.dtype, [&]<class T>(T) { find_moments<T>(*routines, moments); });
+  }
+  return are_ordinary(moments) ? path : kernels::declined;
 }
 
 kernels::Path run_tuned(const kernels::Normalize& norm) {
   const ReductionRoutines* routines = reduction_routines(norm.dtype);
-  if (!routines) return kernels::declined;
+  if (!routines || !are_ordinary(norm)) return kernels::declined;
   if (has_short_runs(norm.extents)) return by_runs(routines->normalize_runs, norm, norm.extents);
   const bool stream =
       norm.y != norm.x && outgrows_cache(2 * norm.extents.count() * size_of(norm.dtype));
@@ -212,11 +252,12 @@ kernels::Path run_tuned(const kernels::Normalize& norm) {
 
 kernels::Path run_tuned(const kernels::NormalizeGrad& grad) {
   const ReductionRoutines* routines = reduction_routines(grad.forward.dtype);
-  if (!routines) return kernels::declined;
+  if (!routines || !are_ordinary(grad.forward)) return kernels::declined;
   const kernels::AxisExtents& extents = grad.forward.extents;
-  if (has_short_runs(extents)) return by_runs(routines->run_gradients, grad, extents);
-  detail::visit_float(grad.forward.dtype, [&]<class T>(T) { find_gradients<T>(*routines, grad); });
-  return "simd";
+  if (grad.batch_statistics && has_short_runs(extents))
+    return by_runs(routines->run_gradients, grad, extents);
+  return detail::visit_float(grad.forward.dtype,
+                             [&]<class T>(T) { return find_gradients<T>(*routines, grad); });
 }
 
 }  // namespace spool::cpu

@@ -43,20 +43,23 @@ void run_moments(const kernels::Moments& moments, int64_t begin, int64_t end) {
         });
     const T miss = distances / count;
     static_cast<T*>(moments.mean)[c] = std::isfinite(miss) ? guess + miss : guess;
-    static_cast<T*>(moments.variance)[c] = std::max(squares / count - miss * miss, T{0});
+    const T variance = std::max(squares / count - miss * miss, T{0});
+    static_cast<T*>(moments.variance)[c] = variance;
+    static_cast<T*>(moments.deviation)[c] = std::sqrt(variance + static_cast<T>(moments.eps));
   }
 }
 
 template <class T>
-HWY_INLINE T spread_of(const kernels::Normalize& norm, int64_t channel) {
-  return static_cast<const T*>(norm.variance)[channel] + static_cast<T>(norm.eps);
+HWY_INLINE T deviation_of(const kernels::Normalize& norm, int64_t channel) {
+  const T spread = static_cast<const T*>(norm.spread)[channel];
+  return norm.has_deviation ? spread : portable::NormChannel<T>::deviation_of(norm, spread);
 }
 
 template <class T>
 HWY_INLINE NormLanes<T> numbers_of(const kernels::Normalize& norm, int64_t channel) {
   const Tag<T> d;
   const auto read = [&](const void* values) { return static_cast<const T*>(values)[channel]; };
-  const T gain = read(norm.scale) / std::sqrt(spread_of<T>(norm, channel));
+  const T gain = read(norm.scale) / deviation_of<T>(norm, channel);
   return {hn::Set(d, read(norm.mean)), hn::Set(d, gain), hn::Set(d, read(norm.bias)), hn::Zero(d),
           hn::Zero(d)};
 }
@@ -77,6 +80,7 @@ void normalize_runs(const kernels::Normalize& shared, int64_t begin, int64_t end
   finish_stores(stream);
 }
 
+/// Through the batch's own statistics.
 template <class T>
 void run_gradients(const kernels::NormalizeGrad& shared, int64_t begin, int64_t end) {
   const kernels::NormalizeGrad grad = shared;
@@ -93,19 +97,18 @@ void run_gradients(const kernels::NormalizeGrad& shared, int64_t begin, int64_t 
         two_sums<T>(length, [&](int64_t i, auto lanes, SumPair<T>& pair) SPOOL_SIMD_LAMBDA {
           pair.add(passed(i, lanes), numbers.centered(lanes.load(d, x + i)));
         });
-    const T spread = spread_of<T>(grad.forward, c);
+    const T deviation = deviation_of<T>(grad.forward, c);
     static_cast<T*>(grad.dbias)[c] = sum;
-    static_cast<T*>(grad.dscale)[c] = moment / std::sqrt(spread);
+    static_cast<T*>(grad.dscale)[c] = moment / deviation;
     if (!grad.dx) continue;
 
     numbers.mean_slope = hn::Set(d, sum / static_cast<T>(length));
-    numbers.variance_slope = hn::Set(d, moment / (static_cast<T>(length) * spread));
+    numbers.variance_slope = hn::Set(d, moment / (static_cast<T>(length) * deviation * deviation));
     write_row(static_cast<T*>(grad.dx) + c * length, length, false,
               [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
                 prefetch(x + i, length * int64_t{sizeof(T)});
                 prefetch(dy + i, length * int64_t{sizeof(T)});
-                return numbers.input_grad(lanes.load(d, x + i), passed(i, lanes),
-                                          grad.batch_statistics);
+                return numbers.input_grad(lanes.load(d, x + i), passed(i, lanes), true);
               });
   }
 }

@@ -5,6 +5,7 @@
 
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/pack.h"
+#include "devices/portable/normalize_rule.h"
 #include "devices/portable/reduce_skeleton.h"
 
 namespace spool::cuda {
@@ -61,40 +62,33 @@ struct PackedMomentReducer : SumsByChannel {
     const auto rows = static_cast<double>(kernel.extents.outer);
     Floats mean = origins(pack);
     Floats variance;
+    Floats deviation;
     for (int k = 0; k < lanes; ++k) {
       const double shift = sums.first.lane[k] / rows;
-      const double spread = sums.second.lane[k] / rows - shift * shift;
+      const double excess = sums.second.lane[k] / rows - shift * shift;
+      const double spread = excess < 0 ? 0 : excess;
       mean.lane[k] = static_cast<float>(mean.lane[k] + shift);
-      variance.lane[k] = static_cast<float>(spread < 0 ? 0 : spread);
+      variance.lane[k] = static_cast<float>(spread);
+      deviation.lane[k] = static_cast<float>(std::sqrt(spread + kernel.eps));
     }
     static_cast<Floats*>(kernel.mean)[pack] = mean;
     static_cast<Floats*>(kernel.variance)[pack] = variance;
+    static_cast<Floats*>(kernel.deviation)[pack] = deviation;
   }
 };
 
-/// The arithmetic is the portable kernel's to the bit, so either may recompute the other's relu.
 struct PackedChannels {
-  Floats mean;
-  Floats gain;
-  Floats bias;
-  bool relu;
+  portable::NormChannel<float> lane[lanes];
 
-  SPOOL_HD PackedChannels(const kernels::Normalize& kernel, int64_t pack)
-      : mean(pack_at(kernel.mean, pack)),
-        gain(pack_at(kernel.scale, pack)),
-        bias(pack_at(kernel.bias, pack)),
-        relu(kernel.relu) {
-    const Floats variance = pack_at(kernel.variance, pack);
-    const auto eps = static_cast<float>(kernel.eps);
-    for (int k = 0; k < lanes; ++k) gain.lane[k] /= std::sqrt(variance.lane[k] + eps);
-  }
-
-  SPOOL_HD float centered(int k, float x) const { return x - mean.lane[k]; }
-  SPOOL_HD float before_relu(int k, float x) const {
-    return centered(k, x) * gain.lane[k] + bias.lane[k];
-  }
-  SPOOL_HD float dy_before_relu(int k, float x, float dy) const {
-    return !relu || before_relu(k, x) > 0 ? dy : 0;
+  SPOOL_HD PackedChannels(const kernels::Normalize& kernel, int64_t pack) {
+    const Floats mean = pack_at(kernel.mean, pack);
+    const Floats spread = pack_at(kernel.spread, pack);
+    const Floats scale = pack_at(kernel.scale, pack);
+    const Floats bias = pack_at(kernel.bias, pack);
+    for (int k = 0; k < lanes; ++k) {
+      lane[k] = portable::NormChannel<float>::of(kernel, mean.lane[k], spread.lane[k],
+                                                 scale.lane[k], bias.lane[k]);
+    }
   }
 };
 
@@ -145,23 +139,18 @@ struct PackedNormalizeBody {
     shares.write(thread, kernel.y, [&](int64_t index) {
       Floats values = pack_at(kernel.x, index);
       for (int k = 0; k < lanes; ++k) {
-        const float y = channels.before_relu(k, values.lane[k]);
-        values.lane[k] = kernel.relu && y < 0 ? 0 : y;
+        values.lane[k] = channels.lane[k].output(values.lane[k], kernel.relu);
       }
       return values;
     });
   }
 };
 
-/// The share of dx that comes by way of the batch's statistics, per unit of gain.
-struct StatisticSlopes {
-  Floats constant;
-  Floats per_distance;
-};
+using PackedSlopes = Pack<portable::StatisticSlopes<float>>;
 
 struct PackedNormalizeGradReducer : SumsByChannel {
   kernels::NormalizeGrad kernel;
-  StatisticSlopes* slopes;
+  PackedSlopes* slopes;
 
   SPOOL_HD Value load(ReducePosition at) const {
     const PackedChannels channels(kernel.forward, at.output);
@@ -169,23 +158,19 @@ struct PackedNormalizeGradReducer : SumsByChannel {
     const Floats dy = pack_at(kernel.dy, at.offset);
     Value sums;
     for (int k = 0; k < lanes; ++k) {
-      sums.first.lane[k] = channels.dy_before_relu(k, x.lane[k], dy.lane[k]);
-      sums.second.lane[k] = sums.first.lane[k] * channels.centered(k, x.lane[k]);
+      const auto& channel = channels.lane[k];
+      const double passed = channel.dy_before_relu(x.lane[k], dy.lane[k], kernel.forward.relu);
+      sums.first.lane[k] = passed;
+      sums.second.lane[k] = portable::times_or_zero<double>(passed, channel.distance(x.lane[k]));
     }
     return sums;
   }
 
   SPOOL_HD void store(int64_t pack, const Value& sums) const {
-    const auto rows = static_cast<double>(kernel.forward.extents.outer);
-    const Floats variance = pack_at(kernel.forward.variance, pack);
+    const PackedChannels channels(kernel.forward, pack);
     for (int k = 0; k < lanes; ++k) {
-      const int64_t channel = pack * lanes + k;
-      const double spread = variance.lane[k] + kernel.forward.eps;
-      static_cast<float*>(kernel.dbias)[channel] = static_cast<float>(sums.first.lane[k]);
-      static_cast<float*>(kernel.dscale)[channel] =
-          static_cast<float>(sums.second.lane[k] / std::sqrt(spread));
-      slopes[pack].constant.lane[k] = static_cast<float>(sums.first.lane[k] / rows);
-      slopes[pack].per_distance.lane[k] = static_cast<float>(sums.second.lane[k] / rows / spread);
+      slopes[pack].lane[k] = channels.lane[k].finish_sums<float>(
+          kernel, pack * lanes + k, sums.first.lane[k], sums.second.lane[k]);
     }
   }
 };
@@ -193,20 +178,19 @@ struct PackedNormalizeGradReducer : SumsByChannel {
 struct PackedNormalizeGradBody {
   kernels::NormalizeGrad kernel;
   RowShares shares;
-  const StatisticSlopes* slopes;
+  const PackedSlopes* slopes;
 
   SPOOL_HD void operator()(int64_t thread) const {
     const int32_t pack = shares.pack_of(thread);
     const PackedChannels channels(kernel.forward, pack);
-    const StatisticSlopes slope = slopes[pack];
+    const PackedSlopes slope = slopes[pack];
     shares.write(thread, kernel.dx, [&](int64_t index) {
       const Floats x = pack_at(kernel.forward.x, index);
       Floats values = pack_at(kernel.dy, index);
       for (int k = 0; k < lanes; ++k) {
-        const float dy = channels.dy_before_relu(k, x.lane[k], values.lane[k]);
-        const float share =
-            slope.constant.lane[k] + channels.centered(k, x.lane[k]) * slope.per_distance.lane[k];
-        values.lane[k] = (kernel.batch_statistics ? dy - share : dy) * channels.gain.lane[k];
+        const auto& channel = channels.lane[k];
+        const float dy = channel.dy_before_relu(x.lane[k], values.lane[k], kernel.forward.relu);
+        values.lane[k] = channel.input_grad(x.lane[k], dy, slope.lane[k]);
       }
       return values;
     });
@@ -220,7 +204,7 @@ bool has_packed_channels(DType dtype, const kernels::AxisExtents& extents) {
 
 bool has_packed_channels(const kernels::Normalize& kernel) {
   return has_packed_channels(kernel.dtype, kernel.extents) &&
-         are_aligned(kernel.x, kernel.mean, kernel.variance, kernel.scale, kernel.bias, kernel.y);
+         are_aligned(kernel.x, kernel.mean, kernel.spread, kernel.scale, kernel.bias, kernel.y);
 }
 
 kernels::AxisExtents rows_of_packs(const kernels::AxisExtents& extents) {
@@ -231,7 +215,7 @@ kernels::AxisExtents rows_of_packs(const kernels::AxisExtents& extents) {
 
 kernels::Path run_tuned(const Executor& executor, const kernels::Moments& kernel) {
   if (!has_packed_channels(kernel.dtype, kernel.extents) ||
-      !are_aligned(kernel.x, kernel.mean, kernel.variance)) {
+      !are_aligned(kernel.x, kernel.mean, kernel.variance, kernel.deviation)) {
     return kernels::declined;
   }
   portable::reduce(executor, rows_of_packs(kernel.extents), PackedMomentReducer{{}, kernel});
@@ -250,7 +234,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::NormalizeGrad& 
     return kernels::declined;
   }
   const kernels::AxisExtents extents = rows_of_packs(kernel.forward.extents);
-  const detail::Scratch<StatisticSlopes> slopes(extents.inner, executor.memory());
+  const detail::Scratch<PackedSlopes> slopes(extents.inner, executor.memory());
   portable::reduce(executor, extents, PackedNormalizeGradReducer{{}, kernel, slopes.data()});
   if (kernel.dx) {
     const RowShares shares(kernel.forward.extents);

@@ -1,4 +1,7 @@
 // Normalisation, in f32 and f64, with biased variances. Each result has the shape of `x`.
+// Finite inputs may be of any size. Where the variance and eps are both 0, an element that equals
+// the mean gives the bias. What the loss does not use sends back a gradient of 0, even if it holds
+// a NaN.
 #pragma once
 
 #include <spool/math.h>

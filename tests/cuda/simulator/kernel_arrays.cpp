@@ -29,12 +29,16 @@ Pointers pointers_in(const kernels::Scan& k) { return {k.x, k.y}; }
 Pointers pointers_in(const kernels::CheckIndices& k) { return {k.indices}; }
 Pointers pointers_in(const kernels::Gather& k) { return {k.indices, k.x, k.y}; }
 Pointers pointers_in(const kernels::ScatterAdd& k) { return {k.indices, k.updates, k.y}; }
+Pointers pointers_in(const kernels::Iota& k) { return {k.y}; }
 Pointers pointers_in(const kernels::Softmax& k) { return {k.x, k.y}; }
 Pointers pointers_in(const kernels::SoftmaxGrad& k) { return {k.y, k.dy, k.dx}; }
 Pointers pointers_in(const kernels::CrossEntropy& k) { return {k.logits, k.labels, k.dy, k.y}; }
-Pointers pointers_in(const kernels::Moments& k) { return {k.x, k.mean, k.variance}; }
+Pointers pointers_in(const kernels::Moments& k) { return {k.x, k.mean, k.variance, k.deviation}; }
+Pointers pointers_in(const kernels::RunningMoments& k) {
+  return {k.running[0], k.running[1], k.batch[0], k.batch[1], k.updated[0], k.updated[1]};
+}
 Pointers pointers_in(const kernels::Normalize& k) {
-  return {k.x, k.mean, k.variance, k.scale, k.bias, k.y};
+  return {k.x, k.mean, k.spread, k.scale, k.bias, k.y};
 }
 Pointers pointers_in(const kernels::Matmul& k) { return {k.a.data, k.b.data, k.y, k.bias}; }
 Pointers pointers_in(const kernels::Conv& k) { return {k.a, k.b, k.result, k.bias}; }
