@@ -1,45 +1,109 @@
-// Tensors of regular values. They are computed on the host, so every device gets the same bits.
+// Tensors of regular values. Every device gets the same bits.
 #include <spool/arrange.h>
 #include <spool/math.h>
 
+#include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <limits>
 
 #include "core/elements.h"
+#include "devices/kernels/index.h"
 #include "ops/checks.h"
 
 namespace spool {
 namespace {
 
-template <class T>
-std::span<T> fresh_values(const char* op, int64_t count, Tensor& result) {
+using detail::TensorAccess;
+
+void require_count(const char* op, int64_t count) {
   if (count < 0) detail::fail(op, "the count {} is negative", count);
-  result = detail::TensorAccess::allocate(count, dtype_of<T>);
-  return {static_cast<T*>(detail::TensorAccess::writable(result)), static_cast<std::size_t>(count)};
+}
+
+/// What `value` becomes in `dtype`.
+double rounded_to(DType dtype, double value) {
+  return detail::visit_any(
+      dtype, [&]<class T>(T) { return detail::convert<double>(detail::convert<T>(value)); });
+}
+
+template <class Value>
+Tensor tabulate(int64_t count, const Value& value_at) {
+  using T = decltype(value_at(count));
+  Tensor result = TensorAccess::allocate(count, dtype_of<T>);
+  T* const values = static_cast<T*>(TensorAccess::writable(result));
+  for (int64_t i = 0; i < count; ++i) values[i] = value_at(i);
+  return result;
+}
+
+/// Point `i` of `steps`. Dividing last, in a wider type, makes whole numbers come out whole.
+template <class Wide, class T>
+T point_between(T first, T last, int64_t i, int64_t steps) {
+  return i == 0 ? first : static_cast<T>((Wide{first} * (steps - i) + Wide{last} * i) / steps);
+}
+
+bool is_whole(Scalar end) { return end.is_integer() || std::trunc(end.real()) == end.real(); }
+
+/// The points truncated, but as exact arithmetic would have them.
+Tensor integer_points(Scalar first, Scalar last, int64_t count, DType dtype) {
+  const auto truncated = [&](Scalar end) {
+    const Scalar whole = end.is_integer() ? end : Scalar(std::trunc(end.real()));
+    detail::element_bits("linspace", whole, dtype);
+    return whole.is_integer() ? whole.integer() : static_cast<int64_t>(whole.real());
+  };
+  const int64_t from = truncated(first);
+  const int64_t until = truncated(last);
+  if (is_whole(first) && is_whole(last)) {
+    return tabulate(
+        count, [&](int64_t i) { return point_between<__int128_t>(from, until, i, count - 1); });
+  }
+  // An end such as 0.1 is already rounded, which must not push a point below a whole number.
+  const double slack = std::numeric_limits<double>::epsilon() *
+                       std::max(std::abs(first.real()), std::abs(last.real()));
+  return tabulate(count, [&](int64_t i) {
+    const double point = point_between<long double>(first.real(), last.real(), i, count - 1);
+    const double nearest = std::round(point);
+    return std::clamp(
+        detail::convert<int64_t>(std::abs(point - nearest) <= slack ? nearest : point),
+        std::min(from, until), std::max(from, until));
+  });
 }
 
 }  // namespace
 
 Tensor arange(int64_t count, const TensorOptions& options) {
-  if (count > 0) detail::element_bits("arange", count - 1, options.dtype);
-  Tensor result;
-  const auto values = fresh_values<int64_t>("arange", count, result);
-  std::iota(values.begin(), values.end(), int64_t{0});
-  return to(cast(result, options.dtype), options.device);
+  require_count("arange", count);
+  // A float that holds two neighbouring whole numbers holds all below them.
+  for (const int64_t value : {count - 1, count - 2}) {
+    const auto exact = static_cast<double>(value);
+    if (value > 0 && rounded_to(options.dtype, exact) != exact) {
+      detail::fail("arange", "dtype {} cannot hold {}; ask for a dtype that can", options.dtype,
+                   value);
+    }
+  }
+  Tensor positions =
+      TensorAccess::allocate(count, DType::i64, kernels::backend(options.device).memory());
+  if (count > 0) {
+    kernels::launch(options.device,
+                    kernels::Iota{count, static_cast<int64_t*>(TensorAccess::writable(positions))});
+  }
+  return cast(std::move(positions), options.dtype);
 }
 
-Tensor linspace(double first, double last, int64_t count, const TensorOptions& options) {
-  if (!std::isfinite(first) || !std::isfinite(last)) {
-    detail::fail("linspace", "its ends {} and {} must be finite", first, last);
+Tensor linspace(Scalar first, Scalar last, int64_t count, const TensorOptions& options) {
+  require_count("linspace", count);
+  const DType dtype = options.dtype;
+  for (const double end : {first.real(), last.real()}) {
+    if (!std::isfinite(end) || !std::isfinite(rounded_to(dtype, end))) {
+      detail::fail("linspace", "its ends {} and {} must be finite in dtype {}", first.real(),
+                   last.real(), dtype);
+    }
   }
-  Tensor result;
-  const auto values = fresh_values<double>("linspace", count, result);
-  for (int64_t i = 0; i < count; ++i) {
-    values[i] =
-        i == 0 ? first
-               : std::lerp(first, last, static_cast<double>(i) / static_cast<double>(count - 1));
-  }
-  return to(cast(result, options.dtype), options.device);
+  const auto real_point = [&](int64_t i) {
+    return point_between<long double>(first.real(), last.real(), i, count - 1);
+  };
+  const bool truncates = !is_floating(dtype) && dtype != DType::boolean;
+  Tensor points =
+      truncates ? integer_points(first, last, count, dtype) : tabulate(count, real_point);
+  return to(cast(std::move(points), dtype), options.device);
 }
 
 Tensor eye(int64_t size, const TensorOptions& options) {

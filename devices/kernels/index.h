@@ -37,7 +37,8 @@ struct Gather {
   void* y;
 };
 
-/// y[o, indices[k], i] += updates[o, k, i] in the order of k, for numbers. `extents` are y's.
+/// y[o, indices[k], i] += updates[o, k, i] for numbers. `extents` are y's. Floats are summed in
+/// f64, in the order of k.
 struct ScatterAdd {
   DType dtype;
   AxisExtents extents;
@@ -45,6 +46,12 @@ struct ScatterAdd {
   const int64_t* indices;
   const void* updates;
   void* y;
+};
+
+/// y[i] = i.
+struct Iota {
+  int64_t count;
+  int64_t* y;
 };
 
 }  // namespace spool::kernels

@@ -1,7 +1,7 @@
 #include "devices/kernels/index.h"
 
-#include "devices/portable/element_math.h"
 #include "devices/portable/reduce_skeleton.h"
+#include "devices/portable/scatter.h"
 
 namespace spool::portable {
 namespace {
@@ -45,26 +45,64 @@ struct GatherBody {
   }
 };
 
+struct IotaBody {
+  int64_t* y;
+
+  SPOOL_HD void operator()(int64_t i) const { y[i] = i; }
+};
+
+struct LinkBody {
+  IndexChains chains;
+  int64_t linkers;
+
+  SPOOL_HD void operator()(int64_t linker) const {
+    const auto owns = [&](int64_t row) {
+      return (row & (linkers - 1)) == linker && chains.is_row(row);
+    };
+    for (int64_t chain = 0; chain < chains.size(); ++chain) {
+      const int64_t row = chains.is_by_row() ? chain : chains.indices[chain];
+      if (owns(row)) chains.first[row] = -1;
+    }
+    for (int64_t k = chains.index_count - 1; k >= 0; --k) {
+      const int64_t row = chains.indices[k];
+      if (!owns(row)) continue;
+      chains.next[k] = chains.first[row];
+      chains.first[row] = k;
+    }
+  }
+};
+
+/// Wide enough that long sums stay accurate, and unsigned so that integer ones wrap.
+template <class T>
+using ScatterTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+
 /// Each index owns `run` columns of one outer slab and walks all the updates, so none can race.
 template <class T>
 struct ScatterAddBody {
   kernels::ScatterAdd kernel;
   int64_t run;
+  ScatterTotal<T>* totals;  ///< One for each element of y, but set only in the rows that change.
 
   SPOOL_HD void operator()(int64_t piece) const {
+    const int64_t rows = kernel.extents.length;
     const int64_t inner = kernel.extents.inner;
     const int64_t outer = piece * run / inner;
     const int64_t column = piece * run % inner;
-    for (int64_t k = 0; k < kernel.index_count; ++k) {
-      const int64_t index = kernel.indices[k];
-      if (index < 0 || index >= kernel.extents.length) continue;
-      T* const y =
-          static_cast<T*>(kernel.y) + (outer * kernel.extents.length + index) * inner + column;
-      const T* const update =
-          static_cast<const T*>(kernel.updates) + (outer * kernel.index_count + k) * inner + column;
-      for (int64_t i = 0; i < run; ++i)
-        y[i] = binary_value<kernels::BinaryFn::add>(y[i], update[i], {});
-    }
+    const auto for_each_element = [&](bool all_rows, const auto& visit) {
+      for (int64_t k = 0; k < (all_rows ? rows : kernel.index_count); ++k) {
+        const int64_t row = all_rows ? k : kernel.indices[k];
+        if (row < 0 || row >= rows) continue;
+        const int64_t at = (outer * rows + row) * inner + column;
+        const int64_t from = (outer * kernel.index_count + k) * inner + column;
+        for (int64_t i = 0; i < run; ++i) visit(at + i, from + i);
+      }
+    };
+    T* const y = static_cast<T*>(kernel.y);
+    const T* const updates = static_cast<const T*>(kernel.updates);
+    const bool is_dense = rows <= 8 * kernel.index_count;
+    for_each_element(is_dense, [&](int64_t at, int64_t) { totals[at] = y[at]; });
+    for_each_element(false, [&](int64_t at, int64_t from) { totals[at] += updates[from]; });
+    for_each_element(is_dense, [&](int64_t at, int64_t) { y[at] = static_cast<T>(totals[at]); });
   }
 };
 
@@ -89,11 +127,27 @@ void run(const Executor& executor, const kernels::Gather& kernel) {
   });
 }
 
+void run(const Executor& executor, const kernels::Iota& kernel) {
+  executor.map(kernel.count, IotaBody{kernel.y});
+}
+
+void with_index_chains(const Executor& executor, const kernels::ScatterAdd& kernel, int64_t linkers,
+                       detail::FunctionRef<void(const IndexChains&)> use) {
+  if (kernel.index_count == 0) return;
+  const int64_t rows = kernel.extents.length;
+  const detail::Scratch<int64_t> links(rows + kernel.index_count, executor.memory());
+  const IndexChains chains{kernel.indices, kernel.index_count, rows, links.data(),
+                           links.data() + rows};
+  executor.map(linkers, LinkBody{chains, linkers}, kernel.index_count);
+  use(chains);
+}
+
 void run(const Executor& executor, const kernels::ScatterAdd& kernel) {
   const int64_t run = run_length_within(kernel.extents.inner);
   detail::visit_number(kernel.dtype, [&]<class T>(T) {
-    executor.map(kernel.extents.outer * kernel.extents.inner / run, ScatterAddBody<T>{kernel, run},
-                 kernel.index_count * run);
+    const detail::Scratch<ScatterTotal<T>> totals(kernel.extents.count(), executor.memory());
+    executor.map(kernel.extents.outer * kernel.extents.inner / run,
+                 ScatterAddBody<T>{kernel, run, totals.data()}, kernel.index_count * run);
   });
 }
 

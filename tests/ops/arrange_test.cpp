@@ -1,6 +1,7 @@
 #include <spool/spool.h>
 
-#include "tests/support/check.h"
+#include "tests/ops/decomposition.h"
+#include "tests/support/kernel_choice.h"
 
 namespace spool::testing::arranging {
 namespace {
@@ -86,6 +87,61 @@ TEST_CASE("ranges") {
   CHECK(has_values(linspace(1, 2, 1), {1}));
   CHECK(has_values(eye(2, {.dtype = DType::i32}), {1, 0, 0, 1}));
   CHECK(arange(0).shape() == Shape{0});
+}
+
+TEST_CASE("linspace hits whole numbers exactly") {
+  const TensorOptions i64 = {.dtype = DType::i64};
+  for (const DType dtype : {DType::i64, DType::u8, DType::f32, DType::f64}) {
+    for (int64_t count = 1; count <= 256; ++count) {
+      const Tensor upwards = arange(count, {.dtype = dtype});
+      CHECK(has_same_bits(linspace(0, count - 1, count, {.dtype = dtype}), upwards));
+      CHECK(has_same_bits(linspace(count - 1, 0, count, {.dtype = dtype}), flip(upwards, 0)));
+    }
+  }
+  CHECK(has_values(linspace(-3, 3, 5, i64), {-3, -1, 0, 1, 3}));
+  CHECK(has_values(take(linspace(0.1, 4.1, 41, i64), tensor<int64_t>({8, 9, 19, 29, 39})),
+                   {0, 1, 2, 3, 4}));
+  CHECK(has_same_bits(linspace(INT64_MAX - 4, INT64_MAX, 3, i64),
+                      tensor<int64_t>({INT64_MAX - 4, INT64_MAX - 2, INT64_MAX})));
+  CHECK(has_values(linspace(-1.7e308, 1.7e308, 3, {.dtype = DType::f64}), {-1.7e308, 0, 1.7e308}));
+}
+
+TEST_CASE("ranges refuse what their dtype cannot hold") {
+  CHECK_REFUSED(linspace(0, 300, 4, {.dtype = DType::u8}), "linspace", "u8", "300");
+  CHECK_REFUSED(linspace(0, 1e300, 4), "linspace", "f32");
+  CHECK_REFUSED(arange(257, {.dtype = DType::u8}), "arange", "u8", "256");
+  CHECK_REFUSED(arange((1 << 24) + 3), "arange", "f32", "16777217");
+  CHECK_REFUSED(arange(258, {.dtype = DType::bf16}), "arange", "bf16", "257");
+  CHECK(arange(257, {.dtype = DType::bf16}).numel() == 257);
+}
+
+TEST_CASE("the mean of a million look-ups of one row has a gradient of 1") {
+  const Tensor indices = placed(ones(1'000'000, {.dtype = DType::i64}));
+  const auto by_take = [&](Tensor table) { return mean(take(table, indices)); };
+  CHECK(has_values(grad(by_take)(placed(ones({2, 1}))), {0, 1}));
+  const auto along = [&](Tensor table) { return mean(take_along_axis(table, indices, 0)); };
+  CHECK(has_values(grad(along)(placed(ones(2))), {0, 1}));
+}
+
+TEST_CASE("scatter_add sums in f64 and in order, on any path") {
+  for (const Shape& shape :
+       {Shape(2, 3, 37), Shape(1, 5, 1030), Shape(3, 400, 16), Shape(2, 7, 1)}) {
+    const Tensor x = random_tensor(shape, 1);
+    const Tensor indices = random_tensor(150, 2, DType::i64, 0, shape[1]);
+    const Tensor updates = random_tensor({shape[0], 150, shape[2]}, 3);
+    Tensor expected = cast(x, DType::f64);
+    for (int64_t k = 0; k < 150; ++k) {
+      const Tensor row = one_hot(slice(indices, k, k + 1), shape[1], DType::f64);
+      expected += transpose(row) * cast(slice(updates, {0, k}, {shape[0], k + 1}), DType::f64);
+    }
+    const auto check = [&] {
+      CHECK(has_same_bits(scatter_add(placed(x), placed(indices), placed(updates), 1),
+                          cast(expected, DType::f32)));
+    };
+    for_each_simd_target(check);
+    with_portable_kernels(check);
+    with_threads(3, check);
+  }
 }
 
 TEST_CASE("empty tensors pass through, with their gradients") {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "devices/kernels/reduce.h"
+#include "devices/portable/normalize_rule.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/stream/reduction_routines.cpp"
@@ -15,6 +16,7 @@
 #include "devices/cpu/stream/math-inl.h"
 #include "devices/cpu/stream/normalize-inl.h"
 #include "devices/cpu/stream/reduce-inl.h"
+#include "devices/cpu/stream/scatter-inl.h"
 // These need the headers above.
 #include "devices/cpu/stream/normalize_runs-inl.h"
 #include "devices/cpu/stream/softmax-inl.h"
@@ -28,6 +30,7 @@ constexpr ReductionRoutines reduction_routines_of{
     .reducers = {Reduction<kernels::ReduceFn::sum, T>::routines,
                  Reduction<kernels::ReduceFn::max, T>::routines,
                  Reduction<kernels::ReduceFn::min, T>::routines},
+    .add_chain = add_chain<T>,
     .sum_moments = pass_over_patch<T, NormPass::sum_moments>,
     .normalize = pass_over_patch<T, NormPass::normalize>,
     .sum_slopes = pass_over_patch<T, NormPass::sum_slopes>,

@@ -57,7 +57,11 @@ struct ReductionRoutines {
   using Norm = void (*)(NormJob job, Patch patch, void* columns);
 
   std::array<Reducer, 3> reducers;  ///< For sum, max and min.
-  Norm sum_moments;                 ///< Sums x - mean, and its square.
+  /// Adds rows `first`, `next[first]` and so on of `updates` to the row `y`, in f64.
+  void (*add_chain)(const void* updates, int64_t width, const int64_t* next, int64_t first,
+                    void* y);
+
+  Norm sum_moments;  ///< Sums x - mean, and its square.
   Norm normalize;
   Norm sum_slopes;  ///< Sums dy, and dy * (x - mean).
   Norm input_grad;  ///< Through the batch's own statistics, once the slopes are known.

@@ -46,15 +46,18 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis = 0);
 /// As NumPy's take_along_axis, or PyTorch's gather: y[i,j] = x[i, indices[i,j]] for axis 1. The
 /// indices have the rank of `x` and broadcast with it on the other axes, and are checked as above.
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis);
-/// The adjoint of `take`: `x` with `updates` added at `indices`. Repeats add up, in order.
+/// The adjoint of `take`: `x` with `updates` added at `indices`. Repeats add up in order, and in
+/// f64 if they are floats.
 Tensor scatter_add(Tensor x, const Tensor& indices, const Tensor& updates, int64_t axis = 0);
 /// Appends an axis of `classes` with a 1 at each integer label, which is checked as an index is.
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::f32);
 
-/// 0, 1, ... up to `count` - 1. It is f32 unless told otherwise, as every new tensor is.
+/// 0, 1, ... up to `count` - 1. It is f32 unless told otherwise, as every new tensor is. A dtype
+/// that cannot hold them all exactly is refused: f32 ends at 2^24.
 Tensor arange(int64_t count, const TensorOptions& options = {});
-/// `count` evenly spaced values, with both ends included.
-Tensor linspace(double first, double last, int64_t count, const TensorOptions& options = {});
+/// `count` evenly spaced values, with both ends included. An integer dtype truncates the exact
+/// values toward 0. An end that the dtype cannot reach is refused.
+Tensor linspace(Scalar first, Scalar last, int64_t count, const TensorOptions& options = {});
 /// The identity matrix, [size, size].
 Tensor eye(int64_t size, const TensorOptions& options = {});
 
