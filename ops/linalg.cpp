@@ -1,5 +1,6 @@
 // Factorisations, on Eigen. The ops take f64 alone, which keeps Eigen to one instantiation of each.
 #include <spool/linalg.h>
+#include <spool/reduce.h>
 
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
@@ -16,6 +17,7 @@ namespace detail {
 namespace {
 
 using RowMajorMatrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+using CholeskyFactors = Eigen::LLT<Eigen::MatrixXd>;
 using LuFactors = Eigen::PartialPivLU<Eigen::MatrixXd>;
 
 int64_t matrix_count(const Tensor& x) { return batch_dims(x.shape()).numel(); }
@@ -30,27 +32,94 @@ void write_matrix(Forward& call, int64_t index, const Eigen::MatrixXd& matrix) {
   Eigen::Map<RowMajorMatrix>(first, matrix.rows(), matrix.cols()) = matrix;
 }
 
-/// A pivot counts as 0 when it is no more than the rounding error of the terms that cancelled in
-/// it. Unlike a condition number, that lets a merely ill-scaled matrix through.
-bool has_zero_pivot(const Eigen::MatrixXd& lu) {
-  for (int64_t k = 0; k < lu.rows(); ++k) {
-    double cancelled = 0;
-    for (int64_t j = 0; j < k; ++j) cancelled += std::abs(lu(k, j) * lu(j, k));
-    if (std::abs(lu(k, k)) <= std::numeric_limits<double>::epsilon() * cancelled) return true;
-  }
-  return false;
+constexpr double f64_epsilon = std::numeric_limits<double>::epsilon();
+
+/// The relative spacing of the numbers that a caller's matrix is made of.
+double epsilon_of(const Tensor& a) {
+  return a.dtype() == DType::f32 ? std::numeric_limits<float>::epsilon() : f64_epsilon;
 }
 
-double log_determinant(const LuFactors& factors) {
-  bool negative = factors.permutationP().determinant() < 0;
-  double total = 0;
-  for (int64_t k = 0; k < factors.rows(); ++k) {
-    const double pivot = factors.matrixLU()(k, k);
-    negative = negative != (pivot < 0);
-    total += std::log(std::abs(pivot));
-  }
-  return negative && std::isfinite(total) ? std::numeric_limits<double>::quiet_NaN() : total;
+// The sizes of the terms that add up to each entry of a factored matrix.
+
+Eigen::MatrixXd term_sizes(const LuFactors& factors) {
+  const Eigen::MatrixXd sizes = factors.matrixLU().cwiseAbs();
+  const Eigen::MatrixXd lower = sizes.triangularView<Eigen::UnitLower>();
+  const Eigen::MatrixXd upper = sizes.triangularView<Eigen::Upper>();
+  return factors.permutationP().transpose() * Eigen::MatrixXd(lower * upper);
 }
+
+Eigen::MatrixXd term_sizes(const CholeskyFactors& factors) {
+  const Eigen::MatrixXd lower = Eigen::MatrixXd(factors.matrixL()).cwiseAbs();
+  return lower * Eigen::MatrixXd(lower.transpose());
+}
+
+/// Whether rounding, of the entries and in the factorisation, may account for the whole
+/// determinant. Unlike a condition number, that does not depend on the scale of rows and columns.
+template <class Factors>
+bool is_lost_in_rounding(const Eigen::MatrixXd& a, const Factors& factors, double epsilon) {
+  // This estimate is cheap beside an inverse, and clears most large matrices.
+  if (a.rows() > 16 && factors.rcond() > 100 * epsilon) return false;
+  // The determinant's relative slope is the transposed inverse. The rows' sizes keep that in range.
+  const Eigen::VectorXd sizes = a.cwiseAbs().rowwise().maxCoeff();
+  const Eigen::MatrixXd slopes = factors.solve(Eigen::MatrixXd(sizes.asDiagonal()));
+  const Eigen::MatrixXd terms = term_sizes(factors);
+  double squares = 0;
+  for (int64_t column = 0; column < a.cols(); ++column) {
+    for (int64_t row = 0; row < a.rows(); ++row) {
+      const double error = epsilon * (std::abs(a(row, column)) / sizes[row]) +
+                           std::min(epsilon, f64_epsilon) * (terms(row, column) / sizes[row]);
+      const double change = 2 * error * slopes.transpose()(row, column);
+      if (std::isfinite(change)) squares += change * change;
+    }
+  }
+  return squares >= 1;
+}
+
+/// The LU factors of a matrix that is not empty, and whether it is singular to working precision.
+class PivotedMatrix {
+ public:
+  PivotedMatrix(const Eigen::MatrixXd& a, double epsilon)
+      : row_scales_(Eigen::VectorXd::Ones(a.rows())) {
+    const Eigen::VectorXd sizes = a.cwiseAbs().rowwise().maxCoeff();
+    if (sizes.minCoeff() > 1e-100 && sizes.maxCoeff() < 1e100 && factor(a, epsilon)) return;
+    // Rows of very different sizes mislead the choice of pivots, and extreme ones leave the range.
+    for (int64_t row = 0; row < a.rows(); ++row) {
+      if (std::isnormal(sizes[row])) row_scales_[row] = std::ldexp(1.0, -std::ilogb(sizes[row]));
+    }
+    is_singular_ = !factor(row_scales_.asDiagonal() * a, epsilon);
+  }
+
+  bool is_singular() const { return is_singular_; }
+
+  Eigen::MatrixXd solve(const Eigen::MatrixXd& b) const {
+    return factors_.solve(Eigen::MatrixXd(row_scales_.asDiagonal() * b));
+  }
+
+  double log_determinant() const {
+    if (is_singular_) return -std::numeric_limits<double>::infinity();
+    bool negative = factors_.permutationP().determinant() < 0;
+    double total = 0;
+    for (int64_t k = 0; k < factors_.rows(); ++k) {
+      const double pivot = factors_.matrixLU()(k, k);
+      negative = negative != (pivot < 0);
+      total += std::log(std::abs(pivot)) - std::log(row_scales_[k]);
+    }
+    return negative && std::isfinite(total) ? std::numeric_limits<double>::quiet_NaN() : total;
+  }
+
+ private:
+  /// Returns whether the factors can be used.
+  bool factor(const Eigen::MatrixXd& a, double epsilon) {
+    factors_.compute(a);
+    if (a.hasNaN()) return true;
+    if ((factors_.matrixLU().diagonal().array() == 0).any()) return false;
+    return !is_lost_in_rounding(a, factors_, epsilon);
+  }
+
+  Eigen::VectorXd row_scales_;
+  LuFactors factors_;
+  bool is_singular_ = false;
+};
 
 Tensor swap_matrix_axes(const Tensor& x) {
   Ints order;
@@ -63,18 +132,29 @@ Tensor swap_matrix_axes(const Tensor& x) {
 struct SolveOp {
   static constexpr const char* name = "solve";
   const char* caller;
+  /// By default it is small enough to accept the transpose or factor of whatever has been accepted.
+  double epsilon = f64_epsilon / 64;
+  /// Whether b is a cotangent, whose zeros must give zeros with any matrix.
+  bool is_gradient = true;
 
   TensorSpec infer(Inputs inputs) const { return inputs[1].spec(); }
 
   void forward(Forward& call) const {
     const Tensor& a = call.input(0);
     for (int64_t i = 0; i < matrix_count(a); ++i) {
-      const LuFactors factors(read_matrix(a, i));
-      if (has_zero_pivot(factors.matrixLU())) {
-        fail(caller, "matrix {} of {} is singular; adding a small multiple of eye(n) may help", i,
-             a.shape());
+      const Eigen::MatrixXd b = read_matrix(call.input(1), i);
+      if (is_gradient && (b.array() == 0).all()) {
+        write_matrix(call, i, b);
+        continue;
       }
-      write_matrix(call, i, factors.solve(read_matrix(call.input(1), i)));
+      const PivotedMatrix matrix(read_matrix(a, i), epsilon);
+      if (matrix.is_singular()) {
+        fail(caller,
+             "matrix {} of {} is singular to working precision; adding a small multiple of eye(n) "
+             "may help",
+             i, a.shape());
+      }
+      write_matrix(call, i, matrix.solve(b));
     }
   }
 
@@ -84,31 +164,37 @@ struct SolveOp {
   }
 
   void backward(Backward& call) const {
-    const Tensor db = apply_op(*this, swap_matrix_axes(call.input(0)), call.take_grad());
-    if (call.wants(0)) call.add_gradient(0, -matmul(db, swap_matrix_axes(call.output())));
+    const Tensor db = apply_op(SolveOp{caller}, swap_matrix_axes(call.input(0)), call.take_grad());
+    if (call.wants(0)) {
+      // A column of the solution that is not finite must not spoil the others' gradient if unused.
+      const Tensor is_used = any(not_equal(db, 0), -2, {.keepdims = true});
+      const Tensor x = where(logical_or(is_used, is_finite(call.output())), call.output(), 0);
+      call.add_gradient(0, -matmul(db, swap_matrix_axes(x)));
+    }
     call.add_gradient(1, db);
   }
 };
 
-Tensor invert_for(const char* caller, const Tensor& a) {
-  const Tensor identities = broadcast_to(eye(a.dim(-1), {.dtype = DType::f64}), a.shape());
-  return apply_op(SolveOp{caller}, a, identities);
-}
+Tensor identity_like(const Tensor& a) { return eye(a.dim(-1), {.dtype = DType::f64}); }
 
 /// Its input is symmetric, and its gradient holds for changes that keep it so.
 struct CholeskyOp {
   static constexpr const char* name = "cholesky";
+  double epsilon;
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
   void forward(Forward& call) const {
     const Tensor& a = call.input(0);
     for (int64_t i = 0; i < matrix_count(a); ++i) {
-      const Eigen::LLT<Eigen::MatrixXd> factors(read_matrix(a, i));
+      const Eigen::MatrixXd matrix = read_matrix(a, i);
+      const CholeskyFactors factors(matrix);
       const Eigen::MatrixXd lower = factors.matrixL();
-      if (factors.info() != Eigen::Success || !lower.allFinite()) {
+      if (factors.info() != Eigen::Success || !lower.allFinite() ||
+          is_lost_in_rounding(matrix, factors, epsilon)) {
         fail(name,
-             "matrix {} of {} is not positive definite; adding a small multiple of eye(n) may help",
+             "matrix {} of {} is not positive definite to working precision; adding a small "
+             "multiple of eye(n) may help",
              i, a.shape());
       }
       write_matrix(call, i, lower);
@@ -130,6 +216,7 @@ struct CholeskyOp {
 
 struct LogdetOp {
   static constexpr const char* name = "logdet";
+  double epsilon;
 
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), batch_dims(inputs[0].shape()));
@@ -139,7 +226,7 @@ struct LogdetOp {
     const Tensor& a = call.input(0);
     auto* y = call.output<double>();
     for (int64_t i = 0; i < matrix_count(a); ++i) {
-      y[i] = a.dim(-1) == 0 ? 0 : log_determinant(LuFactors(read_matrix(a, i)));
+      y[i] = a.dim(-1) == 0 ? 0 : PivotedMatrix(read_matrix(a, i), epsilon).log_determinant();
     }
   }
 
@@ -148,7 +235,8 @@ struct LogdetOp {
   void backward(Backward& call) const {
     const Tensor& a = call.input(0);
     const Tensor dy = reshape(call.take_grad(), matrices(batch_dims(a.shape()), 1, 1));
-    call.add_gradient(0, dy * swap_matrix_axes(invert_for(name, a)));
+    call.add_gradient(0,
+                      swap_matrix_axes(apply_op(SolveOp{name, epsilon}, a, dy * identity_like(a))));
   }
 };
 
@@ -182,23 +270,27 @@ Tensor solve(const Tensor& a, const Tensor& b) {
   }
   const Tensor columns = cast(b.rank() == 1 ? unsqueeze(b, 1) : b, DType::f64);
   const Shape batch = detail::common_batch(op, a.shape(), columns.shape());
-  const Tensor x = apply_op(detail::SolveOp{op}, detail::with_batch(squares, batch),
-                            detail::with_batch(columns, batch));
+  const Tensor x = apply_op(detail::SolveOp{op, detail::epsilon_of(a), false},
+                            detail::with_batch(squares, batch), detail::with_batch(columns, batch));
   return cast(b.rank() == 1 ? squeeze(x, -1) : x, a.dtype());
 }
 
 Tensor inverse(const Tensor& a) {
-  return cast(detail::invert_for("inverse", detail::checked_squares("inverse", a)), a.dtype());
+  const Tensor squares = detail::checked_squares("inverse", a);
+  return cast(apply_op(detail::SolveOp{"inverse", detail::epsilon_of(a), false}, squares,
+                       broadcast_to(detail::identity_like(a), a.shape())),
+              a.dtype());
 }
 
 Tensor cholesky(const Tensor& a) {
   const Tensor squares = detail::checked_squares("cholesky", a);
   Tensor symmetric = detail::weighted_sum(squares, 0.5, detail::swap_matrix_axes(squares), 0.5);
-  return cast(apply_op(detail::CholeskyOp{}, std::move(symmetric)), a.dtype());
+  return cast(apply_op(detail::CholeskyOp{detail::epsilon_of(a)}, std::move(symmetric)), a.dtype());
 }
 
 Tensor logdet(const Tensor& a) {
-  return cast(apply_op(detail::LogdetOp{}, detail::checked_squares("logdet", a)), a.dtype());
+  const Tensor squares = detail::checked_squares("logdet", a);
+  return cast(apply_op(detail::LogdetOp{detail::epsilon_of(a)}, squares), a.dtype());
 }
 
 }  // namespace spool

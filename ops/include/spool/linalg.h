@@ -19,15 +19,17 @@ struct LinearOptions {
 /// activation(matmul(x, weight) + bias) in one pass, for x [..., in] and weight [in, out].
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options = {});
 
-// The rest run on the CPU only, on square matrices with any batch dims.
+// The rest run on the CPU only, on square matrices with any batch dims. A matrix counts as singular
+// when rounding its entries to their dtype could account for its whole determinant. The scale of
+// its rows and columns plays no part.
 
 /// The x of a x = b, for b [n] or [..., n, k]. A singular matrix is refused.
 Tensor solve(const Tensor& a, const Tensor& b);
 /// A singular matrix is refused here too.
 Tensor inverse(const Tensor& a);
-/// The lower factor of a's symmetric part, which must be positive definite.
+/// The lower factor of a's symmetric part, which must be positive definite and not singular.
 Tensor cholesky(const Tensor& a);
-/// The logarithm of the determinant: NaN where that is negative, and -inf where it is 0.
+/// The logarithm of the determinant: NaN where that is negative, and -inf for a singular matrix.
 Tensor logdet(const Tensor& a);
 
 }  // namespace spool
