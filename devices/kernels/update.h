@@ -6,7 +6,9 @@
 
 namespace spool::kernels {
 
-/// PyTorch's arithmetic, with g = gradient + l2 * p and p first scaled by `decay`.
+/// PyTorch's arithmetic, with g = gradient + l2 * p and p first scaled by `decay`. A step whose
+/// divisor is 0 is 0. Where `second` is too large or too small for the dtype, the element holds its
+/// square root, negated.
 enum class UpdateRule : uint8_t {
   /// first = momentum * first + g; p -= rate * (nesterov ? g + momentum * first : first).
   /// `first` is null without momentum, and `second` always is.
@@ -33,7 +35,8 @@ struct UpdateItem {
   double root_scale = 1;
 };
 
-/// Updates many f32 or f64 parameters in one pass. `items` is host memory.
+/// Updates many f32 or f64 parameters in one pass. `items` is host memory. While the device has an
+/// IndexFault to report, parameters and moments keep their values.
 struct Update {
   UpdateRule rule;
   DType dtype;

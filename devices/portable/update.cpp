@@ -7,7 +7,8 @@ namespace {
 template <class T>
 void update_items(const Executor& executor, const kernels::Update& kernel) {
   for (const kernels::UpdateItem& item : kernel.items) {
-    executor.map(item.count, UpdateBody<T>{update_coefficients<T>(kernel, item), item}, 4);
+    executor.map(item.count,
+                 UpdateBody<T>{update_coefficients<T>(kernel, item), item, executor.fault()}, 4);
   }
 }
 

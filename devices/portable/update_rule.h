@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 
+#include "devices/kernels/index.h"
 #include "devices/kernels/update.h"
 
 namespace spool::portable {
@@ -35,11 +37,31 @@ UpdateCoefficients<T> update_coefficients(const kernels::Update& kernel,
           .one_minus_smoothing = static_cast<T>(1 - kernel.smoothing)};
 }
 
+/// A smaller second moment may have lost digits to underflow, unless eps outweighs it anyway.
+template <class T>
+SPOOL_HD T least_plain_square(T eps) {
+  constexpr T least = std::numeric_limits<T>::min();
+  return eps * eps < least ? least : T{0};
+}
+
+/// Adam's or RMSprop's quotient by way of square roots, which stay in range where squares do not.
+template <class T>
+SPOOL_HD T extreme_direction(const UpdateCoefficients<T>& c, T g, T& first, T& second) {
+  const T before = second < 0 ? -second : std::sqrt(second);
+  const T root = std::hypot(std::sqrt(c.smoothing) * before, std::sqrt(c.one_minus_smoothing) * g);
+  const T square = root * root;
+  const bool fits = square >= std::numeric_limits<T>::min() && std::isfinite(square);
+  second = fits || root == 0 ? square : -root;
+  if (c.rule == kernels::UpdateRule::adam)
+    g = first = c.momentum * first + c.one_minus_momentum * g;
+  const T divisor = root + c.eps / c.root_scale;
+  return divisor == 0 ? T{0} : g / divisor / c.root_scale;
+}
+
 /// Advances the moments and returns the new parameter. A moment that the item lacks is ignored.
 template <class T>
 SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradient, T& first,
                           T& second) {
-  using std::sqrt;
   const T g = c.l2 == 0 ? gradient : gradient + c.l2 * parameter;
   T direction = g;
   if (c.rule == kernels::UpdateRule::sgd) {
@@ -48,14 +70,16 @@ SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradien
       direction = c.nesterov ? g + c.momentum * first : first;
     }
   } else {
-    second = c.smoothing * second + c.one_minus_smoothing * g * g;
-    if (c.rule == kernels::UpdateRule::adam) {
-      first += c.one_minus_momentum * (g - first);
-      direction = first / (sqrt(second) * c.root_scale + c.eps);
+    const bool is_adam = c.rule == kernels::UpdateRule::adam;
+    const T square = c.smoothing * second + c.one_minus_smoothing * g * g;
+    if (second >= 0 && square >= least_plain_square(c.eps) && std::isfinite(square)) {
+      second = square;
+      if (is_adam) first += c.one_minus_momentum * (g - first);
+      direction = (is_adam ? first : g) / (std::sqrt(square) * c.root_scale + c.eps);
     } else {
-      direction = g / (sqrt(second) + c.eps);
-      if (c.has_first) direction = first = c.momentum * first + direction;
+      direction = extreme_direction(c, g, first, second);
     }
+    if (!is_adam && c.has_first) direction = first = c.momentum * first + direction;
   }
   return parameter * c.decay - c.rate * direction;
 }
@@ -64,8 +88,13 @@ template <class T>
 struct UpdateBody {
   UpdateCoefficients<T> coefficients;
   kernels::UpdateItem item;
+  const kernels::IndexFault* fault = nullptr;
 
   SPOOL_HD void operator()(int64_t i) const {
+    if (fault && fault->op) {
+      static_cast<T*>(item.updated)[i] = static_cast<const T*>(item.parameter)[i];
+      return;
+    }
     T* const firsts = static_cast<T*>(item.first);
     T* const seconds = static_cast<T*>(item.second);
     T first = firsts ? firsts[i] : T{0};

@@ -1,7 +1,16 @@
 // Optimiser steps, by the formulas of kernels::UpdateRule. Part of element_routines.cpp.
+#include "devices/portable/update_rule.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
+
+template <class T>
+[[gnu::cold]] HWY_NOINLINE void update_one_by_one(const kernels::Update& update,
+                                                  const kernels::UpdateItem& item, int64_t begin,
+                                                  int64_t end) {
+  const portable::UpdateBody<T> body{portable::update_coefficients<T>(update, item), item};
+  for (int64_t i = begin; i < end; ++i) body(i);
+}
 
 template <class T>
 void update_range(const kernels::Update& shared, const kernels::UpdateItem& item, int64_t begin,
@@ -20,6 +29,8 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
   const auto smoothing = all(update.smoothing);
   const auto second_share = all(1 - update.smoothing);
   const auto eps = all(update.eps);
+  const auto least = all(portable::least_plain_square(static_cast<T>(update.eps)));
+  const auto most = all(std::numeric_limits<T>::max());
   const bool has_l2 = item.l2 != 0;
   const auto* gradients = static_cast<const T*>(item.gradient);
   const auto* parameters = static_cast<const T*>(item.parameter);
@@ -40,8 +51,13 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
     auto step = lanes.load(d, gradients + i);
     if (has_l2) step = hn::Add(step, hn::Mul(l2, parameter));
     if (update.rule != Rule::sgd) {
-      const auto second = hn::Add(hn::Mul(smoothing, lanes.load(d, seconds + i)),
-                                  hn::Mul(hn::Mul(second_share, step), step));
+      const auto before = lanes.load(d, seconds + i);
+      const auto second =
+          hn::Add(hn::Mul(smoothing, before), hn::Mul(hn::Mul(second_share, step), step));
+      const auto margin = hn::Min(before, hn::Min(hn::Sub(second, least), hn::Sub(most, second)));
+      if (HWY_UNLIKELY(!hn::AllTrue(d, hn::Ge(margin, hn::Zero(d))))) {
+        return update_one_by_one<T>(shared, item, i, HWY_MIN(i + lane_count<T>, end));
+      }
       lanes.store(second, d, seconds + i);
       if (update.rule == Rule::adam) {
         const auto first = lanes.load(d, firsts + i);

@@ -12,9 +12,11 @@ class UpdateTableBody {
   bool is_full() const { return size_ == capacity; }
   int64_t threads() const { return size_ == 0 ? 0 : rows_[size_ - 1].end_thread; }
 
-  void add(const kernels::Update& kernel, const kernels::UpdateItem& item) {
+  void add(const kernels::Update& kernel, const kernels::UpdateItem& item,
+           const kernels::IndexFault* fault) {
     const int64_t item_threads = (item.count + elements_per_thread - 1) / elements_per_thread;
-    const portable::UpdateBody<T> update{portable::update_coefficients<T>(kernel, item), item};
+    const portable::UpdateBody<T> update{portable::update_coefficients<T>(kernel, item), item,
+                                         fault};
     const Row row{update, threads(), threads() + item_threads};
     rows_[size_++] = row;
   }
@@ -56,7 +58,8 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Update& kernel)
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
     for (auto item = kernel.items.begin(); item != kernel.items.end();) {
       UpdateTableBody<T> table;
-      while (item != kernel.items.end() && !table.is_full()) table.add(kernel, *item++);
+      while (item != kernel.items.end() && !table.is_full())
+        table.add(kernel, *item++, executor.fault());
       executor.map(table.threads(), table);
     }
   });

@@ -17,11 +17,12 @@ Function hessian(const Function& f);
 Gradients& operator*=(Gradients& gradients, double factor);
 Gradients& operator/=(Gradients& gradients, double divisor);
 
-/// The Euclidean norm of all the parameters' gradients together, as a tensor of rank 0.
+/// The Euclidean norm of all the parameters' gradients together, as a tensor of rank 0. It is
+/// infinite only if a gradient is, or if their dtype cannot hold it.
 Tensor global_norm(const Gradients& gradients);
 
 /// Scales the gradients down so that their `global_norm` is at most `max_norm`, and returns what it
-/// was before.
+/// was before. Finite gradients may be of any size.
 Tensor clip_norm(Gradients& gradients, double max_norm);
 
 }  // namespace spool
