@@ -1,8 +1,13 @@
 // What libspool and the CUDA module know of each other. Nothing here needs the CUDA toolkit.
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <mutex>
+#include <set>
+#include <utility>
 
+#include "core/fork_safe_mutex.h"
 #include "core/function_ref.h"
 #include "devices/backend.h"
 #include "devices/kernels/elementwise.h"
@@ -12,6 +17,9 @@ namespace spool::kernels {
 
 /// A device with one queue of work, and memory that the host cannot touch. Threads take turns to
 /// add to the queue, and only a download waits for it.
+///
+/// The download that finds an IndexFault throws it. Any other thread that has queued work since the
+/// download before may hold wrong results too, and gets the fault before it can read or apply them.
 class Gpu : public Backend, public detail::Memory {
  public:
   explicit Gpu(int index) : Memory(Device::cuda(index)) {}
@@ -20,6 +28,11 @@ class Gpu : public Backend, public detail::Memory {
 
   Path run(Kernel kernel) final {
     const auto turn = take_turn();
+    if (std::holds_alternative<const Update*>(kernel) ||
+        std::holds_alternative<const RunningMoments*>(kernel)) {
+      throw_untold_fault();
+    }
+    threads_in_queue_.insert(thread_number());
     return enqueue(kernel);
   }
 
@@ -30,10 +43,15 @@ class Gpu : public Backend, public detail::Memory {
 
   void download(void* host, const void* source, int64_t bytes) final {
     const auto turn = take_turn();
+    throw_untold_fault();
     IndexFault found;
     read_back(&found, fault_record(), sizeof(found));
+    const std::set<uint64_t> threads = std::exchange(threads_in_queue_, {});
     if (found.op) {
       clear_fault();
+      for (const uint64_t thread : threads) {
+        if (thread != thread_number()) untold_faults_.try_emplace(thread, found);
+      }
       throw_index_fault(found);
     }
     if (bytes > 0) read_back(host, source, bytes);
@@ -56,7 +74,19 @@ class Gpu : public Backend, public detail::Memory {
   }
 
  private:
-  std::unique_lock<std::mutex> take_turn() {
+  /// Unlike a std::thread::id, it is never used again.
+  static uint64_t thread_number() {
+    static std::atomic<uint64_t> threads = 0;
+    thread_local const uint64_t number = ++threads;
+    return number;
+  }
+
+  void throw_untold_fault() {
+    if (const auto untold = untold_faults_.extract(thread_number()))
+      throw_index_fault(untold.mapped());
+  }
+
+  std::unique_lock<detail::ForkSafeMutex> take_turn() {
     make_current();
     return std::unique_lock(turn_);
   }
@@ -70,7 +100,9 @@ class Gpu : public Backend, public detail::Memory {
   virtual IndexFault* fault_record() = 0;
   virtual void* stream() = 0;
 
-  std::mutex turn_;
+  detail::ForkSafeMutex turn_;
+  std::set<uint64_t> threads_in_queue_;
+  std::map<uint64_t, IndexFault> untold_faults_;
 };
 
 /// The module exports one of these as `spool_cuda_module`. Both functions throw to say what is

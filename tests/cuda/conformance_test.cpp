@@ -31,15 +31,54 @@ TEST_CASE("every op and its gradient agree with the CPU's, and repeat") {
   }
 }
 
+/// What crosses between the host and the GPU while `f` runs, and then its first and second
+/// gradients.
+struct Traffic {
+  int64_t waits;
+  int64_t uploaded_bytes;
+};
+
+Traffic traffic_of(const Function& f, Tensors inputs) {
+  for (Tensor& x : inputs) x = to(x, simulated_gpu());
+  const auto pulled_back = [](const Function& g) -> Function {
+    return [g](const Tensors& at) {
+      const auto [outputs, pullback] = vjp(g, at);
+      Tensors cotangents;
+      for (const Tensor& y : outputs) {
+        cotangents.push_back(y.defined() && is_floating(y.dtype()) ? y : Tensor());
+      }
+      return pullback(cotangents);
+    };
+  };
+  const Simulation before = simulation();
+  pulled_back(pulled_back(f))(inputs);
+  return {simulation().waits - before.waits, simulation().uploaded_bytes - before.uploaded_bytes};
+}
+
+TEST_CASE("a detour through the host is seen, either way and in a backward pass too") {
+  const auto weighted = [](const Tensor& x) { return x * to(ones({3}), x.device()); };
+  CHECK(traffic_of(weighted, {ones({3})}).uploaded_bytes == 12);
+  const auto leaves_gpu = [](const Tensor& x) { return to(x, Device::cpu()); };
+  CHECK(traffic_of(leaves_gpu, {ones({3})}).waits > 0);
+  CHECK(traffic_of(leaves_gpu, {ones({3})}).uploaded_bytes > 0);
+}
+
 TEST_CASE("no op takes a detour through the host") {
+  // How many i64 indices start on the host: a sample's own, or a table made from the shapes alone.
+  const std::map<std::string, int64_t> host_indices = {{"take", 3},
+                                                       {"take_along_axis", 3},
+                                                       {"scatter_add", 3},
+                                                       {"cross_entropy", 3},
+                                                       {"cross_entropy's gradient", 3},
+                                                       {"resize_nearest", 9},
+                                                       {"adaptive_max_pool", 15}};
   for (const OpSample& sample : all_op_samples()) {
     if (sample.cpu_only || sample.label == "to") continue;
     INFO(sample.label);
-    Tensors inputs = sample.inputs;
-    for (Tensor& x : inputs) x = to(x, simulated_gpu());
-    const int64_t waits = simulation().waits;
-    sample.f(inputs);
-    CHECK(simulation().waits == waits);
+    const Traffic traffic = traffic_of(sample.f, sample.inputs);
+    CHECK(traffic.waits == 0);
+    const auto allowed = host_indices.find(sample.label);
+    CHECK(traffic.uploaded_bytes <= (allowed == host_indices.end() ? 0 : 8 * allowed->second));
   }
 }
 

@@ -94,7 +94,9 @@ class SimulatedGpu final : public kernels::Gpu {
 
   void enqueue_upload(void* destination, const void* host, int64_t bytes) override {
     require_on_gpu({destination});
-    as_device([&] { std::memcpy(destination, host, bytes); });
+    const DeviceAccess access;
+    simulation().uploaded_bytes += bytes;
+    if (simulation().computes) std::memcpy(destination, host, bytes);
   }
 
   void read_back(void* host, const void* source, int64_t bytes) override {

@@ -23,6 +23,8 @@ struct Simulation {
   int64_t launches = 0;
   /// How often the host has waited for a GPU.
   int64_t waits = 0;
+  /// How many bytes it has sent to one.
+  int64_t uploaded_bytes = 0;
   /// What cuDNN has been asked for, and how many convolutions went without it.
   std::set<cuda::ConvProblem> convolutions;
   int64_t portable_convolutions = 0;
