@@ -56,7 +56,7 @@ void require_same_fingerprint(const char* op, const char* complaint, const Tenso
   kernels::launch(device, compare);
   kernels::launch(device,
                   kernels::Cast{DType::boolean, DType::i64, bytes, differs.data(), flags.data()});
-  kernels::launch(device, kernels::CheckIndices{op, complaint, bytes, 1, flags.data()});
+  kernels::launch(device, kernels::CheckIndices{op, nullptr, bytes, 1, flags.data(), complaint});
 }
 
 }  // namespace spool::detail

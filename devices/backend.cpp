@@ -47,6 +47,7 @@ PathLog::PathLog() : enclosing_(std::exchange(innermost_log, this)) {}
 PathLog::~PathLog() { innermost_log = enclosing_; }
 
 void throw_index_fault(const IndexFault& fault) {
+  if (!fault.noun) detail::fail(fault.op, "{}", fault.complaint);
   if (fault.complaint) {
     detail::fail(fault.op, "{} {} at position {} {}", fault.noun, fault.value, fault.position,
                  fault.complaint);

@@ -9,7 +9,6 @@
 #include "nn/as_layer.h"
 #include "nn/settings.h"
 #include "nn/store_state.h"
-#include "ops/building_blocks.h"
 
 namespace spool {
 
@@ -218,13 +217,12 @@ Tensor BatchNorm::train(Tensor x) const {
     const auto& means = detail::ParameterAccess::state(running_mean_);
     const auto& variances = detail::ParameterAccess::state(running_var_);
     const detail::HeldTogether held(std::vector{means, variances});
-    const auto blend = [&](const auto& running, Tensor latest, double weight) {
-      held[running].set(
-          detail::weighted_sum(held[running].value, 1 - momentum_, std::move(latest), weight));
-    };
     const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
-    blend(means, std::move(batch.mean), momentum_);
-    blend(variances, std::move(batch.variance), momentum_ * unbiasing);
+    auto [mean, variance] =
+        detail::blend_running_statistics({held[means].value, held[variances].value},
+                                         {batch.mean, batch.variance}, momentum_, unbiasing);
+    held[means].set(std::move(mean));
+    held[variances].set(std::move(variance));
   }
   return std::move(batch.y);
 }

@@ -126,7 +126,7 @@ class PlannedStep {
         .second = state_.has_second() ? own_moment(slot.second, value) : nullptr,
         .rate = group.learning_rate * factor_};
     if (state_.decoupled_decay) {
-      item.decay = 1 - item.rate * group.weight_decay;
+      item.decay = item.rate * group.weight_decay;
     } else {
       item.l2 = group.weight_decay;
     }

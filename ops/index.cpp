@@ -4,7 +4,6 @@
 #include <spool/arrange.h>
 
 #include "autograd/primitives.h"
-#include "autograd/sweep.h"
 #include "ops/building_blocks.h"
 #include "ops/families.h"
 #include "ops/strided.h"
@@ -76,7 +75,7 @@ struct ScatterAddOp {
 
 void TakeOp::backward(Backward& call) const {
   // Many lookups in one large table then cost one table of zeros, not one each.
-  Tensor total = Sweep::take_accumulated(call, 0);
+  Tensor total = take_gradient_so_far(call);
   if (!total.defined()) total = filled(call.input_spec(0), 0);
   call.add_gradient(
       0, apply_op(ScatterAddOp{axis}, std::move(total), call.input(1), call.take_grad()));

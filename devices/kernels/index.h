@@ -13,6 +13,8 @@ struct CheckIndices {
   int64_t count;
   int64_t bound;
   const int64_t* indices;
+  /// With a null `noun`, a literal that is the whole message, for indices that are only flags.
+  const char* complaint = nullptr;
 };
 
 /// The first index that a kernel refused.

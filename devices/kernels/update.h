@@ -6,9 +6,9 @@
 
 namespace spool::kernels {
 
-/// PyTorch's arithmetic, with g = gradient + l2 * p and p first scaled by `decay`. A step whose
-/// divisor is 0 is 0. Where `second` is too large or too small for the dtype, the element holds its
-/// square root, negated.
+/// PyTorch's arithmetic, with g = gradient + l2 * p. `decay` * p joins the step, since 1 - `decay`
+/// may round to 1. A step whose divisor is 0 is 0. Where `second` is too large or too small for the
+/// dtype, the element holds its square root, negated.
 enum class UpdateRule : uint8_t {
   /// first = momentum * first + g; p -= rate * (nesterov ? g + momentum * first : first).
   /// `first` is null without momentum, and `second` always is.
@@ -30,7 +30,7 @@ struct UpdateItem {
   void* first;
   void* second;
   double rate;
-  double decay = 1;
+  double decay = 0;
   double l2 = 0;
   double root_scale = 1;
 };

@@ -19,7 +19,8 @@ struct BadIndexReducer {
   SPOOL_HD Value combine(Value a, Value b) const { return a < b ? a : b; }
   SPOOL_HD void store(int64_t /*output*/, Value position) const {
     if (position == kernel.count || fault->op) return;
-    *fault = {kernel.op, kernel.noun, position, kernel.indices[position], kernel.bound};
+    *fault = {kernel.op,    kernel.noun,     position, kernel.indices[position],
+              kernel.bound, kernel.complaint};
   }
 };
 

@@ -74,7 +74,7 @@ struct NormChannel {
   }
 
   SPOOL_HD T dy_before_relu(T x, T dy, bool relu) const {
-    return !relu || before_relu(x) > 0 ? dy : T{0};
+    return relu && before_relu(x) <= 0 ? T{0} : dy;
   }
 
   /// Writes dscale and dbias, given the channel's sums of dy and of dy * distance.

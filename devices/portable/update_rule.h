@@ -81,7 +81,8 @@ SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradien
     }
     if (!is_adam && c.has_first) direction = first = c.momentum * first + direction;
   }
-  return parameter * c.decay - c.rate * direction;
+  const T step = c.rate * direction;
+  return parameter - (c.decay == 0 ? step : step + c.decay * parameter);
 }
 
 template <class T>

@@ -78,16 +78,18 @@ void require_own_streams(const Job& job, const ParameterStore& store) {
 
 detail::CountedBatch normalize_global_batch(const Job& job, Tensor x, const Tensor& scale,
                                             const Tensor& bias, const BatchNormOptions& options) {
-  constexpr const char* call = "a synchronised batch norm";
-  const auto [own_mean, own_variance] = detail::channel_moments(x, options.channel_axis);
-  const double own_count =
-      static_cast<double>(x.numel()) / std::max(static_cast<double>(own_mean.numel()), 1.0);
-  const auto [mean, count] = detail::mean_over_ranks(job, call, own_mean, own_count);
-  // A second round, since the mean square minus the squared mean would cancel far from zero.
-  const Tensor variance =
-      detail::mean_over_ranks(job, call, own_variance + square(own_mean - mean), own_count).value;
-  Tensor y = batch_norm_inference(std::move(x), scale, bias, mean, variance, options);
-  return {{std::move(y), detach(mean), detach(variance)}, static_cast<int64_t>(count)};
+  const auto elements = static_cast<double>(x.numel());
+  double count = 0;
+  const auto average = [&](Tensor own) {
+    const double own_count = elements / std::max(static_cast<double>(own.numel()), 1.0);
+    detail::WeightedMean all =
+        detail::mean_over_ranks(job, "a synchronised batch norm", std::move(own), own_count);
+    count = all.total_weight;
+    return std::move(all.value);
+  };
+  detail::NormalizedBatch batch =
+      detail::batch_norm_of_parts(std::move(x), scale, bias, options, average);
+  return {std::move(batch), static_cast<int64_t>(count)};
 }
 
 }  // namespace

@@ -210,6 +210,20 @@ TEST_CASE("a setting that the parameters' dtype rounds away is refused") {
                 "infinite");
 }
 
+TEST_CASE("a decoupled decay counts even where one less it rounds to 1") {
+  const auto trained = [](double weight_decay) {
+    const Parameter w("w", on_device(random_tensor({4096}, 1, DType::f32, 1, 2)));
+    AdamW optimizer({.learning_rate = 1e-4, .weight_decay = weight_decay});
+    for (int step = 0; step < 20; ++step) {
+      Gradients gradients;
+      gradients.set(w, on_device(random_tensor({4096}, 2 + step)));
+      optimizer.step(gradients);
+    }
+    return mean(cast(w.value(), DType::f64)).item();
+  };
+  CHECK((trained(0) - trained(1e-4)) / (20 * 1e-8 * 1.5) == doctest::Approx(1).epsilon(0.05));
+}
+
 TEST_CASE("schedules match PyTorch") {
   const auto check = [](const std::string& name, const Schedule& schedule) {
     std::vector<double> factors(20);

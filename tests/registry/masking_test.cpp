@@ -3,7 +3,6 @@
 #include <spool/spool.h>
 
 #include <cmath>
-#include <set>
 
 #include "tests/support/check.h"
 #include "tests/support/dice.h"
@@ -14,17 +13,6 @@ namespace spool::testing::masking {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-const std::set<std::string> not_yet_masked = {"solve",
-                                              "inverse",
-                                              "cholesky",
-                                              "logdet",
-                                              "moments",
-                                              "batch_norm",
-                                              "batch_norm's gradient",
-                                              "batch_norm_inference",
-                                              "layer_norm",
-                                              "group_norm"};
 
 Tensor random_like(const Tensor& x, uint64_t seed) {
   return to(random_tensor(x.shape(), seed, x.dtype()), x.device());
@@ -97,7 +85,7 @@ void check_every_sample(Dice dice) {
   int telling = 0;
   for (const OpSample& sample : all_op_samples()) {
     // A user's own rule masks only what it is written to.
-    if (sample.label == "custom_gradient" || not_yet_masked.contains(sample.label)) continue;
+    if (sample.label == "custom_gradient") continue;
     if (sample.cpu_only && !device_under_test().is_cpu()) continue;
     for (std::size_t input = 0; input < sample.inputs.size(); ++input) {
       for (const double value : {NAN, INFINITY, -INFINITY}) {

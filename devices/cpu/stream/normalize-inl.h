@@ -21,7 +21,7 @@ struct NormLanes {
     return with_relu ? relu(before_relu(x)) : before_relu(x);
   }
   HWY_INLINE Vector<T> dy_before_relu(Vector<T> x, Vector<T> dy, bool with_relu) const {
-    return with_relu ? hn::IfThenElseZero(hn::Gt(before_relu(x), hn::Zero(Tag<T>())), dy) : dy;
+    return with_relu ? hn::IfThenZeroElse(hn::Le(before_relu(x), hn::Zero(Tag<T>())), dy) : dy;
   }
   HWY_INLINE Vector<T> input_grad(Vector<T> x, Vector<T> dy, bool batch_statistics) const {
     if (batch_statistics) dy = hn::NegMulAdd(centered(x), variance_slope, hn::Sub(dy, mean_slope));

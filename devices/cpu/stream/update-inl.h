@@ -32,6 +32,7 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
   const auto least = all(portable::least_plain_square(static_cast<T>(update.eps)));
   const auto most = all(std::numeric_limits<T>::max());
   const bool has_l2 = item.l2 != 0;
+  const bool has_decay = static_cast<T>(item.decay) != 0;
   const auto* gradients = static_cast<const T*>(item.gradient);
   const auto* parameters = static_cast<const T*>(item.parameter);
   auto* updated = static_cast<T*>(item.updated);
@@ -69,7 +70,9 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
       const auto first = keep_first(hn::Add(hn::Mul(momentum, lanes.load(d, firsts + i)), step));
       step = update.nesterov ? hn::Add(step, hn::Mul(momentum, first)) : first;
     }
-    lanes.store(hn::Sub(hn::Mul(parameter, decay), hn::Mul(rate, step)), d, updated + i);
+    step = hn::Mul(rate, step);
+    if (has_decay) step = hn::Add(step, hn::Mul(decay, parameter));
+    lanes.store(hn::Sub(parameter, step), d, updated + i);
   });
 }
 
