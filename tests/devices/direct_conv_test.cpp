@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "autograd/thread_state.h"
+#include "core/tensor_access.h"
 #include "devices/backend.h"
 #include "devices/cpu/product/narrow.h"
 #include "tests/devices/product_cases.h"
@@ -97,6 +100,22 @@ TEST_CASE("direct convolution agrees with the portable one across blocks and chu
       conv.relu = pass == kernels::ConvPass::forward;
       conv.accumulate = pass == kernels::ConvPass::input_grad;
       CHECK(check_against_portable(ProductCase(conv, true)) == Paths{"direct"});
+    }
+  }
+}
+
+TEST_CASE("padding adds nothing, even under a NaN or an infinity") {
+  Dice dice(6);
+  for (const kernels::ConvPass pass : conv_passes) {
+    for (int round = 0; round < 60; ++round) {
+      ProductCase product(random_direct_conv(dice, pass), dice.one_in(2));
+      Tensor& operand = dice.one_in(4) ? product.a : product.b;
+      auto* values = static_cast<float*>(detail::TensorAccess::writable(operand));
+      values[dice.between(0, operand.numel() - 1)] = dice.one_in(4) ? NAN : INFINITY;
+      INFO(product.description());
+      const ProductResult result = product.run(DType::f64);
+      INFO(result.path);
+      CHECK(is_close(result.values, product.exact()));
     }
   }
 }

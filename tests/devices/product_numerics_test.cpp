@@ -1,8 +1,5 @@
-#include <algorithm>
-#include <cfloat>
 #include <cmath>
 
-#include "devices/cpu/parallel.h"
 #include "tests/devices/product_cases.h"
 #include "tests/support/kernel_choice.h"
 
@@ -17,12 +14,6 @@ void check_same_bits_on_any_threads(const ProductCase& product, const std::strin
   for (const int threads : {2, 3, 8}) {
     with_threads(threads, [&] { CHECK(has_same_bits(product.run().values, alone.values)); });
   }
-}
-
-bool thread_keeps_subnormals() {
-  const volatile float tiny = FLT_MIN;
-  const volatile float quarter = tiny / 4;
-  return quarter * 4 == FLT_MIN;
 }
 
 }  // namespace
@@ -54,21 +45,15 @@ TEST_CASE("long sums in products stay accurate") {
   }
 }
 
-TEST_CASE("products leave every thread's subnormal mode as it was") {
-  ProductCase product(same_conv(kernels::ConvPass::forward, 4, 32, 16, 16));
-  product.b = full(product.b.shape(), 1e-40);
-  with_threads(4, [&] {
-    const Tensor y = product.run().values;
-#ifdef __SSE__
-    CHECK(has_same_bits(y, zeros_like(y)));
-#endif
-    std::vector<char> kept(4096);
-    cpu::parallel_for(std::ssize(kept), 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) kept[i] = thread_keeps_subnormals();
-    });
-    CHECK(std::count(kept.begin(), kept.end(), 0) == 0);
-  });
-  CHECK(thread_keeps_subnormals());
+TEST_CASE("products keep subnormal operands and terms") {
+  for (const int64_t side : {1, 40}) {
+    ProductCase product(plain_matmul(side, 1024, side));
+    for (const auto& [a, b] : {std::pair{-140, 100}, {100, -140}, {-65, -65}}) {
+      product.a = full(product.a.shape(), std::ldexp(1, a));
+      product.b = full(product.b.shape(), std::ldexp(1, b));
+      CHECK(has_same_bits(product.run().values, full({side * side}, std::ldexp(1024, a + b))));
+    }
+  }
 }
 
 TEST_CASE("products that are too large for the cache are right") {

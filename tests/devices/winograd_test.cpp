@@ -2,10 +2,7 @@
 
 #include <spool/runtime.h>
 
-#include <cmath>
-
 #include "autograd/thread_state.h"
-#include "core/tensor_access.h"
 #include "devices/backend.h"
 #include "devices/cpu/product/transform.h"
 #include "tests/devices/product_cases.h"
@@ -66,19 +63,6 @@ ProductCase forced_winograd(const kernels::Conv& conv, int64_t tile_down, int64_
     return "winograd";
   };
   return product;
-}
-
-/// The distances from pixel (y, x) of the outputs that are not finite, as the largest on either
-/// axis.
-std::multiset<int64_t> spoiled_distances(const Tensor& values, int64_t side, int64_t channels,
-                                         int64_t y, int64_t x) {
-  const std::vector<float> outputs = values.to_vector<float>();
-  std::multiset<int64_t> distances;
-  for (int64_t pixel = 0; pixel < std::ssize(outputs) / channels; ++pixel) {
-    if (std::isfinite(outputs[pixel * channels])) continue;
-    distances.insert(std::max(std::abs(pixel / side - y), std::abs(pixel % side - x)));
-  }
-  return distances;
 }
 
 }  // namespace
@@ -186,24 +170,6 @@ TEST_CASE("Winograd's algorithm is left out when off, for tiny convolutions and 
     const detail::ScopedValue restore(kernels::settings().winograd, true);
     enable_winograd(false);
     CHECK(large.run().path == "direct");
-  }
-}
-
-TEST_CASE("Winograd's algorithm spreads a NaN or infinity no further than its tiles") {
-  constexpr int64_t side = 36;
-  constexpr int64_t channels = 32;
-  for (const float poison : {NAN, INFINITY}) {
-    ProductCase product(same_conv(kernels::ConvPass::forward, 2, side, channels, channels));
-    static_cast<float*>(detail::TensorAccess::writable(product.a))[(14 * side + 17) * channels] =
-        poison;
-    const ProductResult tiled = product.run();
-    REQUIRE(tiled.path == "winograd");
-    const std::multiset<int64_t> spoiled = spoiled_distances(tiled.values, side, channels, 14, 17);
-    CHECK(spoiled.count(0) + spoiled.count(1) == 9);
-    CHECK(*spoiled.rbegin() <= cpu::product::longest_tile);
-
-    const detail::ScopedValue no_winograd(kernels::settings().winograd, false);
-    CHECK(spoiled_distances(product.run().values, side, channels, 14, 17).size() == 9);
   }
 }
 

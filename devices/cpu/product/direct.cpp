@@ -1,6 +1,8 @@
 #include "devices/cpu/product/direct.h"
 
+#include <cmath>
 #include <numeric>
+#include <vector>
 
 #include "devices/cpu/product/contraction.h"
 #include "devices/cpu/product/padded.h"
@@ -8,42 +10,118 @@
 namespace spool::cpu::product {
 namespace {
 
-/// The matrix of x's patches: element (pixel, tap and channel) lies at the sum of two offsets.
+/// False also for values so large that their squares overflow.
 template <class T>
-struct Patches {
-  const T* data;
-  Grid pixels;
-  Grid taps;
-};
-
-template <class T>
-Patches<T> patches_of(const kernels::Conv& conv, const PaddedImages<T>& x) {
-  const auto& axes = conv.window.axes;
-  const auto pixels = [&](int i) { return Grid::Axis{axes[i].output, axes[i].stride * x.step(i)}; };
-  const auto taps = [&](int i) { return Grid::Axis{axes[i].size, axes[i].dilation * x.step(i)}; };
-  const T* corner = x.origin();
-  for (int i = 0; i < 3; ++i) corner -= axes[i].pad_before * x.step(i);
-  return {corner,
-          {{conv.window.batch, x.image_step()}, pixels(0), pixels(1), pixels(2)},
-          {taps(0), taps(1), taps(2), {conv.in_channels / conv.groups, 1}}};
+bool looks_finite(const T* values, int64_t count) {
+  T squares = 0;
+  tile_kernels<T>()->dot_rows(values, 1, 0, count, values, &squares);
+  return std::isfinite(squares);
 }
 
-/// y = patches * filter, and dfilter = transposed patches * dy.
+/// Some of an axis's pixels, with some of its taps.
+struct Stretch {
+  Span pixels;
+  Span taps;
+};
+
+/// Cuts [0, count) wherever `reach(i)` changes, and calls `body(part, its reach)`.
+template <class Reach, class Body>
+void for_each_even_reach(int64_t count, const Reach& reach, const Body& body) {
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    const Span reached = reach(first);
+    while (end < count && reach(end) == reached) ++end;
+    body(Span{first, end - first}, reached.count > 0 ? reached : Span{});
+  }
+}
+
+template <class Part, class Body>
+void for_each_box(const std::array<std::vector<Part>, 3>& parts, const Body& body) {
+  for (const Part& z : parts[0]) {
+    for (const Part& y : parts[1]) {
+      for (const Part& x : parts[2]) body(std::array{z, y, x});
+    }
+  }
+}
+
+/// y = patches * filter, and dfilter = transposed patches * dy, for a box of outputs and taps.
+/// Element (pixel, tap and channel) of x's patches lies at the sum of two offsets.
 template <class T>
-void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& x) {
-  const Patches<T> patches = patches_of(conv, x);
-  const bool is_forward = conv.pass == kernels::ConvPass::forward;
-  const Grid& rows = is_forward ? patches.pixels : patches.taps;
-  const Grid& depth = is_forward ? patches.taps : patches.pixels;
+void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& x,
+                      const std::array<Stretch, 3>& box) {
+  const int64_t inputs = conv.in_channels / conv.groups;
   const int64_t columns = conv.out_channels / conv.groups;
-  contract<T>(
-      {.count = conv.groups,
-       .columns = columns,
-       .left = {patches.data, rows, depth, conv.in_channels / conv.groups},
-       .right = {static_cast<const T*>(conv.b), {{depth.size(), conv.out_channels}}, 1, columns},
-       .result = {static_cast<T*>(conv.result), {{rows.size(), conv.out_channels}}, columns},
-       .epilogue = {.bias = static_cast<const T*>(conv.bias), .relu = conv.relu},
-       .bias_stride = columns});
+  const T* corner = x.origin();
+  std::array<Grid::Axis, 3> x_pixels, x_taps, y_pixels, filter_taps;
+  int64_t y_start = 0;
+  int64_t y_step = conv.out_channels;
+  int64_t filter_start = 0;
+  int64_t filter_step = inputs * conv.out_channels;
+  for (int i = 2; i >= 0; --i) {
+    const kernels::WindowAxis& axis = conv.window.axes[i];
+    const auto& [pixels, taps] = box[i];
+    corner += axis.source(pixels.first, taps.first) * x.step(i);
+    x_pixels[i] = {pixels.count, axis.stride * x.step(i)};
+    x_taps[i] = {taps.count, axis.dilation * x.step(i)};
+    y_start += pixels.first * y_step;
+    y_pixels[i] = {pixels.count, y_step};
+    filter_start += taps.first * filter_step;
+    filter_taps[i] = {taps.count, filter_step};
+    y_step *= axis.output;
+    filter_step *= axis.size;
+  }
+  const int64_t batch = conv.window.batch;
+  const Grid pixels = {{batch, x.image_step()}, x_pixels[0], x_pixels[1], x_pixels[2]};
+  const Grid taps = {x_taps[0], x_taps[1], x_taps[2], {inputs, 1}};
+  const Grid y = {{batch, y_step}, y_pixels[0], y_pixels[1], y_pixels[2]};
+  const Grid filter = {filter_taps[0], filter_taps[1], filter_taps[2], {inputs, conv.out_channels}};
+  const bool is_forward = conv.pass == kernels::ConvPass::forward;
+  contract<T>({.count = conv.groups,
+               .columns = columns,
+               .left = {corner, is_forward ? pixels : taps, is_forward ? taps : pixels, inputs},
+               .right = {static_cast<const T*>(conv.b) + (is_forward ? filter_start : y_start),
+                         is_forward ? filter : y, 1, columns},
+               .result = {static_cast<T*>(conv.result) + (is_forward ? y_start : filter_start),
+                          is_forward ? y : filter, columns},
+               .epilogue = {.bias = static_cast<const T*>(conv.bias), .relu = conv.relu},
+               .bias_stride = columns});
+}
+
+/// Cuts the result's axis into stretches that meet no padding.
+std::vector<Stretch> unpadded_stretches(const kernels::WindowAxis& axis, bool is_forward) {
+  std::vector<Stretch> stretches;
+  for_each_even_reach(
+      is_forward ? axis.output : axis.size,
+      [&](int64_t i) {
+        return is_forward ? inside(axis.source(i, 0), axis.size, axis.dilation, axis.input)
+                          : inside(axis.source(0, i), axis.output, axis.stride, axis.input);
+      },
+      [&](Span part, Span reach) {
+        stretches.push_back(is_forward ? Stretch{part, reach} : Stretch{reach, part});
+      });
+  return stretches;
+}
+
+template <class T>
+void multiply_all_patches(const kernels::Conv& conv, const PaddedImages<T>& x) {
+  const kernels::Window& window = conv.window;
+  const auto whole = [&](int i) {
+    return Stretch{{0, window.axes[i].output}, {0, window.axes[i].size}};
+  };
+  multiply_patches(conv, x, {whole(0), whole(1), whole(2)});
+
+  // Padding times a NaN or infinity is NaN, and leaves one in the result's first or last row. The
+  // padding should add nothing, so it is then left out.
+  const bool is_forward = conv.pass == kernels::ConvPass::forward;
+  const int64_t rows =
+      is_forward ? window.output_pixels() : window.taps() * conv.in_channels / conv.groups;
+  const auto is_finite = [&](int64_t row) {
+    return looks_finite(static_cast<const T*>(conv.result) + row * conv.out_channels,
+                        conv.out_channels);
+  };
+  if (!x.has_margin() || (is_finite(0) && is_finite(rows - 1))) return;
+  const auto cut = [&](int i) { return unpadded_stretches(window.axes[i], is_forward); };
+  for_each_box<Stretch>({cut(0), cut(1), cut(2)},
+                        [&](const auto& box) { multiply_patches(conv, x, box); });
 }
 
 /// The inputs of one axis that leave the same remainder by the stride. The same taps reach them
@@ -69,6 +147,21 @@ struct Phase {
       taps = divide_up(axis.size - tap, tap_step);
       first_output = position / axis.stride;
     }
+  }
+
+  /// Appends parts of it that meet no padding.
+  void cut_into(std::vector<Phase>& parts, const kernels::WindowAxis& axis) const {
+    const auto reach = [&](int64_t input) {
+      return inside(axis.output - 1 - first_output - input, taps, -output_step, axis.output);
+    };
+    for_each_even_reach(inputs, reach, [&](Span own_inputs, Span own_taps) {
+      Phase& part = parts.emplace_back(*this);
+      part.first_input += own_inputs.first * axis.stride;
+      part.inputs = own_inputs.count;
+      part.first_tap += own_taps.first * tap_step;
+      part.taps = own_taps.count;
+      part.first_output += own_inputs.first + own_taps.first * output_step;
+    });
   }
 };
 
@@ -115,17 +208,25 @@ void input_grad_of_phase(const kernels::Conv& conv, const PaddedImages<T>& dy,
 
 template <class T>
 void input_grad_by_phases(const kernels::Conv& conv, const PaddedImages<T>& dy) {
-  const auto& axes = conv.window.axes;
-  const auto count = [&](int i) { return std::min(axes[i].stride, axes[i].input); };
-  for (int64_t z = 0; z < count(0); ++z) {
-    for (int64_t y = 0; y < count(1); ++y) {
-      for (int64_t x = 0; x < count(2); ++x) {
-        const std::array phases = {Phase(axes[0], z), Phase(axes[1], y), Phase(axes[2], x)};
-        const bool adds_nothing = phases[0].taps * phases[1].taps * phases[2].taps == 0;
-        if (!(adds_nothing && conv.accumulate)) input_grad_of_phase(conv, dy, phases);
+  // Padding times a NaN or infinity is NaN, but should add nothing.
+  const int64_t weights = conv.window.taps() * conv.in_channels / conv.groups * conv.out_channels;
+  const bool skips_padding =
+      dy.has_margin() && !looks_finite(static_cast<const T*>(conv.b), weights);
+  std::array<std::vector<Phase>, 3> parts;
+  for (int i = 0; i < 3; ++i) {
+    const kernels::WindowAxis& axis = conv.window.axes[i];
+    for (int64_t remainder = 0; remainder < std::min(axis.stride, axis.input); ++remainder) {
+      if (skips_padding) {
+        Phase(axis, remainder).cut_into(parts[i], axis);
+      } else {
+        parts[i].emplace_back(axis, remainder);
       }
     }
   }
+  for_each_box(parts, [&](const std::array<Phase, 3>& phases) {
+    const bool adds_nothing = phases[0].taps * phases[1].taps * phases[2].taps == 0;
+    if (!(adds_nothing && conv.accumulate)) input_grad_of_phase(conv, dy, phases);
+  });
 }
 
 }  // namespace
@@ -136,7 +237,7 @@ void convolve_directly(const kernels::Conv& conv) {
   if (conv.pass == kernels::ConvPass::input_grad) {
     input_grad_by_phases(conv, images);
   } else {
-    multiply_patches(conv, images);
+    multiply_all_patches(conv, images);
   }
 }
 

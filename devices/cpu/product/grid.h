@@ -40,6 +40,14 @@ inline Span part_of(int64_t total, int64_t size, int64_t index) {
   return {index * size, std::min(size, total - index * size)};
 }
 
+/// Which of the `count` positions from `first` on, `step` apart, lie in [0, extent).
+inline Span inside(int64_t first, int64_t count, int64_t step, int64_t extent) {
+  const int64_t begin = first < 0 ? std::min(count, divide_up(-first, step)) : 0;
+  const bool ends_inside = first + (count - 1) * step < extent;
+  const int64_t end = ends_inside ? count : divide_up(extent - first, step);
+  return {begin, std::max<int64_t>(end - begin, 0)};
+}
+
 /// Numbers the points of up to four nested loops, and gives each an offset in memory. A matrix's
 /// rows are a grid of one axis; an image's pixels, or a filter's taps and channels, are one of
 /// four.

@@ -61,14 +61,14 @@ PaddedImages<T>::PaddedImages(const kernels::Conv& conv) : origin_(static_cast<c
       conv.pass == kernels::ConvPass::input_grad ? conv.out_channels : conv.in_channels;
   image_step_ = channels;
   int64_t margin = 0;
-  bool has_margin = false;
+  bool needs_margin = false;
   for (int axis = 2; axis >= 0; --axis) {
     steps_[axis] = image_step_;
     margin += axes[axis].before * image_step_;
     image_step_ *= axes[axis].total();
-    has_margin = has_margin || axes[axis].total() > axes[axis].extent;
+    needs_margin = needs_margin || axes[axis].total() > axes[axis].extent;
   }
-  if (!has_margin) return;
+  if (!needs_margin) return;
 
   T* const copy = copy_.emplace(conv.window.batch * image_step_).data();
   const int64_t rows = conv.window.batch * axes[0].total() * axes[1].total();

@@ -29,6 +29,7 @@ class PaddedImages {
 
   /// The first element of the first image proper.
   const T* origin() const { return origin_; }
+  bool has_margin() const { return copy_.has_value(); }
   int64_t image_step() const { return image_step_; }
   int64_t step(int axis) const { return steps_[axis]; }
 

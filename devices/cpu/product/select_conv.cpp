@@ -7,6 +7,7 @@
 
 #include "devices/cpu/product/blocking.h"
 #include "devices/cpu/product/direct.h"
+#include "devices/cpu/product/guard.h"
 #include "devices/cpu/product/narrow.h"
 #include "devices/cpu/product/padded.h"
 #include "devices/cpu/product/transform.h"
@@ -154,7 +155,7 @@ std::optional<Tiling> choose_tiling(const kernels::Conv& conv, const Costs& cost
   return best;
 }
 
-/// Runs it, unless another algorithm costs less.
+/// Runs it, unless another algorithm costs less or the filter does not suit it.
 bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   const std::vector<Piece> pieces = pieces_of(conv);
   std::vector<Tiling> tilings;
@@ -168,6 +169,12 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   // Each piece passes over the result again, and a strided one over scattered pixels.
   if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;
   if (cost >= std::min(costs.direct(), costs.narrow())) return false;
+  if (conv.pass != ConvPass::filter_grad) {
+    if (has_wild_filter(conv)) return false;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      if (filter_hides_outliers(pieces[i], tilings[i])) return false;
+    }
+  }
   for (size_t i = 0; i < pieces.size(); ++i) convolve_by_winograd(pieces[i], tilings[i]);
   return true;
 }

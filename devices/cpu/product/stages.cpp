@@ -1,23 +1,19 @@
 #include "devices/cpu/product/stages.h"
 
+#include <cmath>
+#include <optional>
+
+#include "devices/cpu/product/magnitudes.h"
+
 namespace spool::cpu::product {
 namespace {
 
 constexpr int64_t line_floats = 16;
 
-/// Which of the `count` positions from `first` on, `step` apart, lie in [0, extent).
-Span inside(int64_t first, int64_t count, int64_t step, int64_t extent) {
-  const int64_t begin = first < 0 ? std::min(count, divide_up(-first, step)) : 0;
-  const bool ends_inside = first + (count - 1) * step < extent;
-  const int64_t end = ends_inside ? count : divide_up(extent - first, step);
-  return {begin, std::max<int64_t>(end - begin, 0)};
-}
-
 /// Makes one long line of lines that continue one another on both sides.
 Transform joined(Transform transform) {
   const int64_t width = transform.width;
-  if (width == transform.from.line_step && width == transform.to.line_step &&
-      !transform.epilogue.bias) {
+  if (width == transform.from.line_step && width == transform.to.line_step) {
     transform.width *= transform.lines;
     transform.lines = 1;
   }
@@ -104,11 +100,20 @@ void ImageReader::to_points(int64_t point_row, const PointMatrices& to) const {
                   .from_lines = tile_starts_.data()});
 }
 
-ImageWriter::ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width)
+ImageWriter::ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width,
+                         int64_t summed)
     : tiling_(tiling),
       tiles_(tiles),
       channels_(channels),
-      columns_(tiling.down.points(), tiles.count * tiling.across.tile, width) {}
+      columns_(tiling.down.points(), tiles.count * tiling.across.tile, width),
+      swings_(1, tiles.count, width) {
+  // A pixel is judged by its largest channel, which is twice a usual one. Long sums round more.
+  const float strictness = 2 * std::sqrt(static_cast<float>(std::max<int64_t>(summed, 32)) / 32);
+  for (int64_t row = 0; row < tiling.down.points(); ++row) {
+    row_gains_[row] = strictness * point_gain(tiling.down.points(), tiling.down.tile, row);
+  }
+  std::fill_n(swings_.from(0).data, tiles.count * width, 0.0F);
+}
 
 void ImageWriter::from_points(int64_t point_row, const PointMatrices& from, bool accumulate) {
   const TiledAxis& across = tiling_.across;
@@ -118,29 +123,63 @@ void ImageWriter::from_points(int64_t point_row, const PointMatrices& from, bool
                              .to = {kept.data, kept.row_step, across.tile * kept.row_step},
                              .lines = tiles_.count,
                              .width = kept.row_step,
-                             .epilogue = {.accumulate = accumulate}});
+                             .accumulate = accumulate,
+                             .swings = swings_.from(0).data,
+                             .swing_gain = row_gains_[point_row]});
 }
 
-void ImageWriter::write(Images<float> images, Epilogue<float> epilogue) const {
+std::vector<Pixel> ImageWriter::write(Images<float> images, Epilogue<float> epilogue) const {
   const TiledAxis& down = tiling_.down;
   const TiledAxis& across = tiling_.across;
   const TransformKernel combine = point_kernels(down.points()).combine[down.tile];
+  const MagnitudeKernels& kernels = magnitude_kernels();
   if (epilogue.bias) epilogue.bias += channels_.first;
+  // An epilogue hides the sums, so they are checked in scratch memory first: so few tiles at a time
+  // that they stay in the first-level cache.
+  constexpr int64_t cached_floats = 4096;
+  const int64_t width = columns_.from(0).row_step;
+  int64_t together = tiles_.count;
+  std::optional<MatrixStack> scratch;
+  if (epilogue.bias || epilogue.accumulate || epilogue.relu) {
+    together = std::max<int64_t>(cached_floats / (down.tile * across.tile * width), 1);
+    scratch.emplace(down.tile, together * across.tile, width);
+  }
+  std::array<int16_t, most_block_tiles * longest_tile * longest_tile> places;
+  std::vector<Pixel> drowned;
   tiling_.for_each_strip(tiles_, [&](const Strip& strip) {
     const Span rows = inside(strip.top, down.tile, down.dilation, down.output);
     const Span pixels =
         inside(strip.left, strip.tiles.count * across.tile, across.dilation, across.output);
-    if (rows.count == 0 || pixels.count == 0) return;
-    const PointMatrices kept = columns_.from(0, strip.tiles.first * across.tile);
-    float* corner = images.at(strip.image, strip.plane, strip.top, strip.left) + channels_.first;
-    combine(joined(
-        {.from = {kept.data, kept.point_step, kept.row_step},
-         .to = {corner, down.dilation * images.steps.row, across.dilation * images.steps.pixel},
-         .lines = pixels.count,
-         .width = channels_.count,
-         .present = rows,
-         .epilogue = epilogue}));
+    for (int64_t tile = 0; tile * across.tile < pixels.count && rows.count > 0; tile += together) {
+      const int64_t count = std::min(together * across.tile, pixels.count - tile * across.tile);
+      const int64_t left = strip.left + tile * across.tile * across.dilation;
+      const PointMatrices kept = columns_.from(0, (strip.tiles.first + tile) * across.tile);
+      const PixelRows to = {images.at(strip.image, strip.plane, strip.top, left) + channels_.first,
+                            down.dilation * images.steps.row, across.dilation * images.steps.pixel};
+      const PixelRows values =
+          scratch ? PixelRows{scratch->from(0).data, scratch->from(0).point_step, width} : to;
+      combine(joined({.from = {kept.data, kept.point_step, width},
+                      .to = {values.data, values.row_step, values.pixel_step},
+                      .lines = count,
+                      .width = scratch ? width : channels_.count,
+                      .present = rows}));
+      const int64_t left_out =
+          kernels.store_clear_pixels({.values = values,
+                                      .to = to,
+                                      .swings = swings_.from(0, strip.tiles.first + tile).data,
+                                      .rows = rows.count,
+                                      .pixels = count,
+                                      .tile_pixels = across.tile,
+                                      .channels = channels_.count,
+                                      .epilogue = epilogue},
+                                     places.data());
+      for (int64_t i = 0; i < left_out; ++i) {
+        drowned.push_back({strip.image, strip.plane, strip.top + places[i] / count * down.dilation,
+                           left + places[i] % count * across.dilation});
+      }
+    }
   });
+  return drowned;
 }
 
 FilterReader::FilterReader(const Tiling& tiling, int64_t most_rows, int64_t width)
@@ -187,23 +226,41 @@ FilterWriter::FilterWriter(const Tiling& tiling, int64_t rows, int64_t width)
     : tiling_(tiling),
       rows_(rows),
       columns_(tiling.down.points() * tiling.across.taps, rows, width),
-      across_scales_(point_scales(static_cast<int>(tiling.across.points()))) {}
+      swings_(2, rows, width),
+      down_scales_(point_scales(static_cast<int>(tiling.down.points()))),
+      across_scales_(point_scales(static_cast<int>(tiling.across.points()))) {
+  std::fill_n(swings_.from(0).data, rows * width, 0.0F);
+}
 
 void FilterWriter::from_points(int64_t point_row, const PointMatrices& from, bool accumulate) {
+  const TiledAxis& down = tiling_.down;
   const TiledAxis& across = tiling_.across;
   const PointMatrices kept = columns_.from(point_row * across.taps);
+  const int64_t size = rows_ * kept.row_step;
+  float* const swings = swings_.from(accumulate ? 1 : 0).data;
+  if (point_row == 0 && accumulate && blocks_ == 1) std::fill_n(swings, size, 0.0F);
   point_kernels(across.points())
       .combine[across.taps]({.from = {from.data, from.point_step},
                              .to = {kept.data, kept.point_step},
-                             .width = rows_ * kept.row_step,
+                             .width = size,
                              .scales = across_scales_.data(),
-                             .epilogue = {.accumulate = accumulate}});
+                             .accumulate = accumulate,
+                             .swings = swings,
+                             .swing_gain = point_gain(down.points(), down.taps, point_row) *
+                                           std::abs(down_scales_[point_row])});
+  if (point_row == down.points() - 1 && ++blocks_ > 1) {
+    magnitude_kernels().add_swings(swings, size, swings_.from(0).data);
+  }
 }
 
-void FilterWriter::write(const TapMatrices<float>& filter, int64_t first_row, Span columns) const {
+void FilterWriter::write(const TapMatrices<float>& filter, const TapMatrices<float>& swings,
+                         int64_t first_row, Span columns) const {
   const TiledAxis& down = tiling_.down;
   const int64_t taps_across = tiling_.across.taps;
-  const auto scales = point_scales(static_cast<int>(down.points()));
+  for (int64_t row = 0; row < rows_; ++row) {
+    std::copy_n(swings_.from(0, row).data, columns.count,
+                swings.at(0, 0, first_row + row, columns.first));
+  }
   for (int64_t b = 0; b < taps_across; ++b) {
     const PointMatrices kept = columns_.from(b);
     point_kernels(down.points())
@@ -212,7 +269,7 @@ void FilterWriter::write(const TapMatrices<float>& filter, int64_t first_row, Sp
              .to = {filter.at(0, b, first_row, columns.first), filter.step_down, filter.row_step},
              .lines = rows_,
              .width = columns.count,
-             .scales = scales.data()}));
+             .scales = down_scales_.data()}));
   }
 }
 

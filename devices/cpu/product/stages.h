@@ -4,6 +4,8 @@
 // across for one row of points at a time, so that only this row's matrices need room in the cache.
 #pragma once
 
+#include <vector>
+
 #include "core/memory.h"
 #include "devices/cpu/product/blocking.h"
 #include "devices/cpu/product/pieces.h"
@@ -45,6 +47,13 @@ struct Images {
   }
 };
 
+struct Pixel {
+  int64_t image;
+  int64_t plane;
+  int64_t row;
+  int64_t pixel;
+};
+
 /// Gives matrices of [tiles, channels].
 class ImageReader {
  public:
@@ -80,17 +89,20 @@ class ImageReader {
 /// Takes matrices of [tiles, channels].
 class ImageWriter {
  public:
-  ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width);
+  /// Each product has added up `summed` terms in one go.
+  ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width, int64_t summed);
 
   void from_points(int64_t point_row, const PointMatrices& from, bool accumulate);
-  /// The bias starts at channel 0.
-  void write(Images<float> images, Epilogue<float> epilogue) const;
+  /// The bias starts at channel 0. Leaves out the pixels that are drowned, and returns them.
+  std::vector<Pixel> write(Images<float> images, Epilogue<float> epilogue) const;
 
  private:
   const Tiling& tiling_;
   Span tiles_;
   Span channels_;
   MatrixStack columns_;
+  MatrixStack swings_;
+  std::array<float, most_points> row_gains_;
 };
 
 /// A matrix for each tap.
@@ -129,13 +141,17 @@ class FilterWriter {
   FilterWriter(const Tiling& tiling, int64_t rows, int64_t width);
 
   void from_points(int64_t point_row, const PointMatrices& from, bool accumulate);
-  /// The filter's columns are adjacent.
-  void write(const TapMatrices<float>& filter, int64_t first_row, Span columns) const;
+  /// The filter's columns are adjacent. `swings` has one tap, which stands for all.
+  void write(const TapMatrices<float>& filter, const TapMatrices<float>& swings, int64_t first_row,
+             Span columns) const;
 
  private:
   const Tiling& tiling_;
   int64_t rows_;
+  int64_t blocks_ = 0;
   MatrixStack columns_;
+  MatrixStack swings_;  ///< Of all blocks of tiles, and of the present one.
+  std::array<float, most_points> down_scales_;
   std::array<float, most_points> across_scales_;
 };
 

@@ -126,8 +126,8 @@ HWY_INLINE void scale(Floats (&points)[n], const float* scales) {
   for (int i = 0; i < n - 1; ++i) points[i] = hn::Mul(points[i], hn::Set(Tag<float>(), scales[i]));
 }
 
-/// Calls `body(from, to, i, lanes, is_plain)` at each vector of each line. Most of the work is
-/// plain: whole vectors, every term, and no epilogue. It gets a loop of its own with no tests.
+/// Calls `body(from, to, lanes, is_plain)` at each vector of each line. Most of the work is
+/// plain: whole vectors, every term, and no accumulation. It gets a loop of its own with no tests.
 template <int terms, class Body>
 HWY_INLINE void for_each_line_vector(const product::Transform& t, const Body& body) {
   constexpr int64_t lanes = lane_count<float>;
@@ -141,7 +141,7 @@ HWY_INLINE void for_each_line_vector(const product::Transform& t, const Body& bo
                          const float* from = from_line(0);
                          float* to = t.to.data;
                          for (int64_t line = 0, i = begin;;) {
-                           body(from + i, to + i, i, some_lanes, is_plain);
+                           body(from + i, to + i, some_lanes, is_plain);
                            i += lanes;
                            if (i < end) continue;
                            if (++line == t.lines) return;
@@ -151,7 +151,7 @@ HWY_INLINE void for_each_line_vector(const product::Transform& t, const Body& bo
                          }
                        };
   const int64_t whole = t.width / lanes * lanes;
-  if (t.present.count >= terms && !t.epilogue.bias && !t.epilogue.relu && !t.epilogue.accumulate) {
+  if (t.present.count >= terms && !t.accumulate) {
     run(0, whole, AllLanes{}, std::true_type{});
   } else {
     run(0, whole, AllLanes{}, std::false_type{});
@@ -165,56 +165,67 @@ HWY_FLATTEN void to_points(const product::Transform& transform) {
   const Tag<float> d;
   const product::Transform t = transform;
   const unsigned present = ((1U << t.present.count) - 1) << t.present.first;
-  for_each_line_vector<k>(t, [&](const float* from, float* to, int64_t /*i*/, auto lanes,
-                                 auto is_plain) SPOOL_SIMD_LAMBDA {
-    Floats terms[k];
-    int64_t offset = 0;
-    SPOOL_UNROLL
-    for (int j = 0; j < k; ++j) {
-      terms[j] = hn::Zero(d);
-      if (is_plain || HWY_LIKELY(present >> j & 1)) {
-        terms[j] = lanes.load(d, from + offset);
-        offset += t.from.term_step;
-      }
-    }
-    Floats points[n];
-    if constexpr (k == n) {
-      spread<n>(terms, points);
-    } else {
-      evaluate<n, k>(terms, points);
-      if (t.scales) scale(points, t.scales);
-    }
-    SPOOL_UNROLL
-    for (int j = 0; j < n; ++j) hn::StoreU(points[j], d, to + j * t.to.term_step);
-  });
+  for_each_line_vector<k>(
+      t, [&](const float* from, float* to, auto lanes, auto is_plain) SPOOL_SIMD_LAMBDA {
+        Floats terms[k];
+        int64_t offset = 0;
+        SPOOL_UNROLL
+        for (int j = 0; j < k; ++j) {
+          terms[j] = hn::Zero(d);
+          if (is_plain || HWY_LIKELY(present >> j & 1)) {
+            terms[j] = lanes.load(d, from + offset);
+            offset += t.from.term_step;
+          }
+        }
+        Floats points[n];
+        if constexpr (k == n) {
+          spread<n>(terms, points);
+        } else {
+          evaluate<n, k>(terms, points);
+          if (t.scales) scale(points, t.scales);
+        }
+        SPOOL_UNROLL
+        for (int j = 0; j < n; ++j) hn::StoreU(points[j], d, to + j * t.to.term_step);
+      });
+}
+
+/// See magnitudes.h.
+template <int n, int k, int i = 0>
+HWY_INLINE Floats swing(const Floats (&points)[n]) {
+  if constexpr (i == n - 1) {
+    return hn::Abs(points[i]);
+  } else {
+    constexpr float gain = product::point_gain(n, k, i);
+    return plus_times(swing<n, k, i + 1>(points), gain, hn::Abs(points[i]));
+  }
 }
 
 template <int n, int k>
 HWY_FLATTEN void from_points(const product::Transform& transform) {
   const Tag<float> d;
   const product::Transform t = transform;
-  for_each_line_vector<k>(
-      t, [&](const float* from, float* to, int64_t i, auto lanes, auto is_plain) SPOOL_SIMD_LAMBDA {
-        Floats points[n];
-        SPOOL_UNROLL
-        for (int j = 0; j < n; ++j) points[j] = hn::LoadU(d, from + j * t.from.term_step);
-        if (t.scales) scale(points, t.scales);
-        Floats terms[k];
-        combine<n, k>(points, terms);
-        if (!is_plain && t.epilogue.bias) {
-          const Floats bias = lanes.load(d, t.epilogue.bias + i);
-          SPOOL_UNROLL
-          for (int j = 0; j < k; ++j) terms[j] = hn::Add(terms[j], bias);
-        }
-        SPOOL_UNROLL
-        for (int j = 0; j < k; ++j) {
-          if (!is_plain && HWY_UNLIKELY(j == t.present.count)) break;
-          float* term = to + j * t.to.term_step;
-          if (!is_plain && t.epilogue.accumulate) terms[j] = hn::Add(terms[j], lanes.load(d, term));
-          if (!is_plain && t.epilogue.relu) terms[j] = relu(terms[j]);
-          lanes.store(terms[j], d, term);
-        }
-      });
+  float* swings = t.swings;
+  for_each_line_vector<k>(t, [&](const float* from, float* to, auto lanes,
+                                 auto is_plain) SPOOL_SIMD_LAMBDA {
+    Floats points[n];
+    SPOOL_UNROLL
+    for (int j = 0; j < n; ++j) points[j] = hn::LoadU(d, from + j * t.from.term_step);
+    if (t.scales) scale(points, t.scales);
+    if (swings) {
+      hn::StoreU(hn::MulAdd(hn::Set(d, t.swing_gain), swing<n, k>(points), hn::LoadU(d, swings)), d,
+                 swings);
+      swings += lane_count<float>;
+    }
+    Floats terms[k];
+    combine<n, k>(points, terms);
+    SPOOL_UNROLL
+    for (int j = 0; j < k; ++j) {
+      if (!is_plain && HWY_UNLIKELY(j == t.present.count)) break;
+      float* term = to + j * t.to.term_step;
+      if (!is_plain && t.accumulate) terms[j] = hn::Add(terms[j], lanes.load(d, term));
+      lanes.store(terms[j], d, term);
+    }
+  });
 }
 
 template <int n, int k = std::min(n, 2)>

@@ -7,10 +7,11 @@
 //   taps' gradient = combine(scales * evaluate(outputs' gradient) * spread(inputs))
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
-#include "devices/cpu/product/tile.h"
+#include "devices/cpu/product/grid.h"
 
 namespace spool::cpu::product {
 
@@ -20,7 +21,7 @@ inline constexpr int most_points = point_counts.back();
 
 /// The points are each of these with its negative, then 0 if their count is even, then infinity.
 /// Among short binary fractions, these amplify rounding errors least.
-constexpr std::array<double, 4> positive_points(int points) {
+constexpr std::array<double, 4> positive_points(int64_t points) {
   switch (points) {
     case 4: return {1};
     case 5: return {0.4375, 1.25};
@@ -40,12 +41,21 @@ constexpr double error_growth(int64_t points) {
   return growth[points];
 }
 
+/// Any point but the last, which is infinity.
+constexpr double point_at(int64_t points, int64_t i) {
+  return i == points - 2 && i % 2 == 0 ? 0 : positive_points(points)[i / 2] * (i % 2 == 0 ? 1 : -1);
+}
+
+/// The largest factor by which combining to `terms` terms multiplies point i.
+constexpr float point_gain(int64_t points, int64_t terms, int64_t i) {
+  double power = 1;
+  for (int j = 1; j < terms && i < points - 1; ++j) power *= point_at(points, i - i % 2);
+  return static_cast<float>(std::max(power, 1.0));
+}
+
 /// The reciprocal denominators of Lagrange's interpolation formula.
 constexpr std::array<float, most_points> point_scales(int points) {
-  const std::array<double, 4> positive = positive_points(points);
-  const auto point = [&](int i) {
-    return i == points - 2 && i % 2 == 0 ? 0 : positive[i / 2] * (i % 2 == 0 ? 1 : -1);
-  };
+  const auto point = [&](int i) { return point_at(points, i); };
   std::array<float, most_points> scales = {};
   for (int i = 0; i < points - 1; ++i) {
     double product = 1;
@@ -75,7 +85,11 @@ struct Transform {
   Span present = {0, most_points};
   const int64_t* from_lines = nullptr;  ///< Offsets that replace from.line_step.
   const float* scales = nullptr;        ///< One for each point. Not for spread.
-  Epilogue<float> epilogue = {};        ///< For combine, whose present terms start at 0.
+  bool accumulate = false;              ///< For combine, whose present terms start at 0.
+  /// For combine on whole vectors: [lines, width]. The points' magnitudes, times their gains and
+  /// `swing_gain`, are added to it.
+  float* swings = nullptr;
+  float swing_gain = 1;
 };
 
 using TransformKernel = void (*)(const Transform&);

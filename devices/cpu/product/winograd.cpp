@@ -3,7 +3,8 @@
 #include <optional>
 
 #include "devices/cpu/product/blocking.h"
-#include "devices/cpu/product/stages.h"
+#include "devices/cpu/product/guard.h"
+#include "devices/cpu/product/magnitudes.h"
 #include "devices/cpu/product/tasks.h"
 
 namespace spool::cpu::product {
@@ -42,6 +43,25 @@ struct Group {
   template <class T>
   Images<T> output_images(T* data) const {
     return {data + index * outputs, is_flipped ? piece.x : piece.y};
+  }
+  TapMatrices<const float> filter() const {
+    const int64_t group_outputs = conv.out_channels / conv.groups;
+    const TapMatrices<const float> taps = {
+        static_cast<const float*>(conv.b) + index * group_outputs, piece.tap_step_down,
+        piece.tap_step_across, conv.out_channels};
+    if (!is_flipped) return taps;
+    return {taps.at(tiling.down.taps - 1, tiling.across.taps - 1, 0, 0), -taps.step_down,
+            -taps.step_across, 1, conv.out_channels};
+  }
+  FilteredImages filtered_images() const {
+    const auto* bias = static_cast<const float*>(conv.bias);
+    return {.tiling = tiling,
+            .from = input_images(),
+            .inputs = inputs,
+            .filter = filter(),
+            .to = output_images(static_cast<float*>(conv.result)),
+            .outputs = outputs,
+            .epilogue = {bias ? bias + index * outputs : nullptr, conv.accumulate, conv.relu}};
   }
   /// The pixels that tiles first reach, if each took an equal share of the images in order.
   Region<float> share_of(Images<const float> images, int64_t TiledAxis::* extent, Span tiles,
@@ -87,25 +107,24 @@ class FilterApplication : Group {
       share_images();
     }
     const int64_t tasks = divide_up(tiling.tiles(), blocks.tiles) * output_blocks;
+    const FilteredImages pass = filtered_images();
+    std::vector<std::vector<Pixel>> drowned(tasks);
     run_tasks(tasks, task_work(blocks.tiles, inputs), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
-        run_task(part_of(tiling.tiles(), blocks.tiles, task / output_blocks),
-                 part_of(outputs, blocks.outputs, task % output_blocks));
+        drowned[task] = run_task(pass, part_of(tiling.tiles(), blocks.tiles, task / output_blocks),
+                                 part_of(outputs, blocks.outputs, task % output_blocks));
       }
     });
+    for (int64_t block = 0; block < output_blocks; ++block) {
+      std::vector<Pixel>& pixels = drowned[block];
+      for (int64_t task = block + output_blocks; task < tasks; task += output_blocks) {
+        pixels.insert(pixels.end(), drowned[task].begin(), drowned[task].end());
+      }
+      fill_pixels(pass, pixels, part_of(outputs, blocks.outputs, block));
+    }
   }
 
  private:
-  TapMatrices<const float> filter() const {
-    const int64_t group_outputs = conv.out_channels / conv.groups;
-    const TapMatrices<const float> taps = {
-        static_cast<const float*>(conv.b) + index * group_outputs, piece.tap_step_down,
-        piece.tap_step_across, conv.out_channels};
-    if (!is_flipped) return taps;
-    return {taps.at(tiling.down.taps - 1, tiling.across.taps - 1, 0, 0), -taps.step_down,
-            -taps.step_across, 1, conv.out_channels};
-  }
-
   /// Where the shared operand keeps a row of points for a block of inputs.
   PointMatrices shared(int64_t input_block, int64_t point_row, int64_t row) const {
     return shared_.from(input_block * tiling.points() + point_row * tiling.across.points(), row);
@@ -151,7 +170,8 @@ class FilterApplication : Group {
     });
   }
 
-  void run_task(Span tiles, Span columns) const {
+  /// Returns the pixels that it left out.
+  std::vector<Pixel> run_task(const FilteredImages& pass, Span tiles, Span columns) const {
     const int64_t points = tiling.across.points();
     const int64_t width = round_up(columns.count, kernels.lanes);
     std::optional<ImageReader> image_reader;
@@ -164,7 +184,7 @@ class FilterApplication : Group {
     const MatrixStack own = image_reader ? MatrixStack(points, blocks.tiles, input_width)
                                          : MatrixStack(points, blocks.inputs, panel_width_);
     const MatrixStack products(points, blocks.tiles, width);
-    ImageWriter writer(tiling, tiles, columns, width);
+    ImageWriter writer(tiling, tiles, columns, width, blocks.inputs);
     const Steps result_rows(tiles.count, width);
     const int64_t advances = input_blocks * tiling.points() *
                              kernels.advances(tiles.count, width, blocks.inputs, panel_width_);
@@ -201,9 +221,7 @@ class FilterApplication : Group {
         writer.from_points(row, products.from(0), block > 0);
       }
     }
-    const auto* bias = static_cast<const float*>(conv.bias);
-    writer.write(output_images(static_cast<float*>(conv.result)),
-                 {bias ? bias + index * outputs : nullptr, conv.accumulate, conv.relu});
+    return writer.write(pass.to, pass.epilogue);
   }
 
   int64_t panel_width_ = blocks.panel_width;
@@ -229,6 +247,7 @@ class FilterGradient : Group {
                                        conv.out_channels};
     std::optional<detail::Scratch<float>> partials;
     if (chunks > 1) partials.emplace(chunks * lines * outputs);
+    const detail::Scratch<float> swings(chunks * inputs * outputs);
 
     const int64_t tasks = chunks * input_blocks * output_blocks;
     run_tasks(tasks, task_work(blocks.chunk, blocks.inputs), [&](int64_t begin, int64_t end) {
@@ -241,24 +260,36 @@ class FilterGradient : Group {
           to = {partials->data() + chunk * lines * outputs, across * inputs * outputs,
                 inputs * outputs, outputs};
         }
-        run_task(part_of(tiling.tiles(), blocks.chunk, chunk), rows, columns, to);
+        run_task(part_of(tiling.tiles(), blocks.chunk, chunk), rows, columns, to,
+                 {swings.data() + chunk * inputs * outputs, 0, 0, outputs});
       }
     });
-    if (!partials) return;
-    run_tasks(lines, chunks * divide_up(outputs, 4), [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) {
-        const int64_t tap = line / inputs;
-        kernels.sum_rows(partials->data() + line * outputs, chunks, lines * outputs, outputs,
-                         result.at(tap / across, tap % across, line % inputs, 0), {});
-      }
-    });
+    run_tasks(partials ? inputs : 0, chunks * tiling.taps() * divide_up(outputs, 4),
+              [&](int64_t begin, int64_t end) {
+                for (int64_t tap = 0; tap < tiling.taps(); ++tap) {
+                  for (int64_t row = begin; row < end; ++row) {
+                    kernels.sum_rows(partials->data() + (tap * inputs + row) * outputs, chunks,
+                                     lines * outputs, outputs,
+                                     result.at(tap / across, tap % across, row, 0), {});
+                  }
+                }
+                float* const total = swings.data() + begin * outputs;
+                for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+                  magnitude_kernels().add_swings(total + chunk * inputs * outputs,
+                                                 (end - begin) * outputs, total);
+                }
+              });
+    mend_channels({conv, input_images(), inputs, output_images(static_cast<const float*>(conv.b)),
+                   outputs, result},
+                  swings.data());
   }
 
  private:
   /// Rows that lie a power of two apart would crowd a tile's column into a few of the cache's sets.
   static int64_t spaced(int64_t width) { return width % 64 == 0 ? width + 16 : width; }
 
-  void run_task(Span chunk, Span rows, Span columns, const TapMatrices<float>& to) const {
+  void run_task(Span chunk, Span rows, Span columns, const TapMatrices<float>& to,
+                const TapMatrices<float>& swings) const {
     const int64_t points = tiling.across.points();
     const int64_t width = round_up(columns.count, kernels.lanes);
     const int64_t panel_width = blocks.panel_width;
@@ -298,7 +329,7 @@ class FilterGradient : Group {
         writer.from_points(row, products.from(0), first > chunk.first);
       }
     }
-    writer.write(to, rows.first, columns);
+    writer.write(to, swings, rows.first, columns);
   }
 
   Steps left_rows_{blocks.inputs, 1};
@@ -306,6 +337,13 @@ class FilterGradient : Group {
 };
 
 }  // namespace
+
+bool filter_hides_outliers(const Piece& piece, const Tiling& tiling) {
+  for (int64_t index = 0; index < piece.conv.groups; ++index) {
+    if (hides_outliers(Group{piece, tiling, index}.filtered_images())) return true;
+  }
+  return false;
+}
 
 void convolve_by_winograd(const Piece& piece, const Tiling& tiling) {
   const kernels::Conv& conv = piece.conv;

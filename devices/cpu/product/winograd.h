@@ -6,6 +6,10 @@
 
 namespace spool::cpu::product {
 
+/// For the passes that have a filter. See guard.h.
+bool filter_hides_outliers(const Piece& piece, const Tiling& tiling);
+
+/// Needs a filter that is not wild and hides no outliers.
 void convolve_by_winograd(const Piece& piece, const Tiling& tiling);
 
 }  // namespace spool::cpu::product

@@ -16,7 +16,7 @@ int num_threads();
 void enable_tuned_kernels(bool enabled);
 
 /// On by default. Lets large CPU convolutions use Winograd's algorithm, which is faster, but rounds
-/// differently and spreads a NaN or infinity across a small tile of outputs.
+/// more: by about 1e-5 of the largest result.
 void enable_winograd(bool enabled);
 
 /// Off by default. Lets f32 convolutions and matrix products on a GPU round their inputs to TF32.
