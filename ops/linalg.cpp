@@ -166,10 +166,13 @@ struct SolveOp {
   void backward(Backward& call) const {
     const Tensor db = apply_op(SolveOp{caller}, swap_matrix_axes(call.input(0)), call.take_grad());
     if (call.wants(0)) {
-      // A column of the solution that is not finite must not spoil the others' gradient if unused.
-      const Tensor is_used = any(not_equal(db, 0), -2, {.keepdims = true});
-      const Tensor x = where(logical_or(is_used, is_finite(call.output())), call.output(), 0);
-      call.add_gradient(0, -matmul(db, swap_matrix_axes(x)));
+      // A column that is not finite adds nothing where its partner is all zeros.
+      const auto masked = [](const Tensor& columns, const Tensor& partners) {
+        const Tensor is_used = any(not_equal(partners, 0), -2, {.keepdims = true});
+        return where(logical_or(is_used, is_finite(columns)), columns, 0);
+      };
+      const Tensor& x = call.output();
+      call.add_gradient(0, -matmul(masked(db, x), swap_matrix_axes(masked(x, db))));
     }
     call.add_gradient(1, db);
   }
