@@ -2,6 +2,8 @@
 #include <spool/tape.h>
 #include <spool/transforms.h>
 
+#include <algorithm>
+
 #include "autograd/builtin_ops.h"
 #include "autograd/elision.h"
 #include "autograd/fingerprint.h"
@@ -32,9 +34,10 @@ struct FinishedOutputs {
 /// Applies such an op. Its results stay stamped, as a captured parameter is no input of it on a
 /// thread where no tape watches that parameter.
 template <class Op>
-std::vector<Tensor> apply_finished(const Op& op, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> apply_finished(const Op& op, const std::vector<Tensor>& inputs, bool lends) {
   std::vector<Tensor> results = apply_op(op, inputs);
   for (std::size_t i = 0; i < results.size(); ++i) {
+    if (lends && is_only_lent((*op.outputs)[i])) continue;
     const std::array<Tensor, 2> sources{(*op.outputs)[i], results[i]};
     stamp_outputs(this_thread(), sources, {&results[i], 1});
   }
@@ -84,6 +87,8 @@ struct RecomputeOp : FinishedOutputs {
       leaves[i] = call.input(i);
       if (call.wants(i)) recording.track(leaves[i]);
     }
+    const int64_t leaf_count = recording.slot_count();
+    recording.repeat_from(Sweep::recording_of(call));
     const std::vector<Tensor> again = [&] {
       const Journal replay(first_states);
       return f(arguments);
@@ -95,7 +100,25 @@ struct RecomputeOp : FinishedOutputs {
     for (int i = 0; i < call.output_count(); ++i) {
       require_same_fingerprint(name, complaint, fingerprints[i], fingerprint(again[i]));
     }
+    require_all_used(recording, leaf_count, again);
     backward_over(call, recording, leaves, again);
+  }
+
+  static void require_all_used(Recording& recording, int64_t leaf_count, Inputs results) {
+    std::vector<bool> is_used(leaf_count);
+    const auto use = [&](int64_t slot) {
+      if (slot != no_slot && slot < leaf_count) is_used[slot] = true;
+    };
+    for (const Tensor& y : results) {
+      recording.admit(y);
+      use(recording.slot_of(y));
+    }
+    for (const Node& node : recording.nodes()) {
+      for (const Edge& edge : node.inputs()) use(edge.slot);
+    }
+    if (std::find(is_used.begin(), is_used.end(), false) != is_used.end()) {
+      throw_lost_gradient({0, 0, Gap::second_run});
+    }
   }
 };
 
@@ -124,7 +147,8 @@ Function custom_gradient(const Function& f, const Function& gradient) {
       }
     }
     return detail::apply_finished(
-        detail::CustomGradientOp{{&outputs}, gradient, static_cast<int>(outputs.size())}, inputs);
+        detail::CustomGradientOp{{&outputs}, gradient, static_cast<int>(outputs.size())}, inputs,
+        /*lends=*/true);
   };
 }
 
@@ -144,7 +168,7 @@ Function recompute(const Function& f) {
     if (!used.empty()) {
       for (const Tensor& y : outputs) op.fingerprints.push_back(detail::fingerprint(y));
     }
-    return detail::apply_finished(op, used);
+    return detail::apply_finished(op, used, /*lends=*/false);
   };
 }
 

@@ -120,8 +120,11 @@ void check_call(OpType& type, Inputs inputs) {
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs) {
   ThreadState& state = this_thread();
-  const bool is_stamped = std::ranges::any_of(inputs, TensorAccess::stamp);
-  if (is_stamped) {
+  const bool has_history = std::ranges::any_of(inputs, [](const Tensor& x) {
+    return (TensorAccess::stamp(x) | TensorAccess::tape(x)) != 0;
+  });
+  if (has_history &&
+      std::ranges::any_of(specs, [](const TensorSpec& spec) { return is_floating(spec.dtype); })) {
     for_each_visible(state, [&](Recording& recording) {
       for (const Tensor& x : inputs) recording.admit(x);
     });
@@ -145,7 +148,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
   } else {
     forward();
   }
-  if (is_stamped) stamp_outputs(state, inputs, outputs);
+  if (has_history) stamp_outputs(state, inputs, outputs);
   for_each_visible(state,
                    [&](Recording& recording) { recording.record(type, op, inputs, outputs); });
 }

@@ -2,6 +2,7 @@
 
 #include <spool/tape.h>
 
+#include <algorithm>
 #include <functional>
 
 namespace spool::detail {
@@ -27,9 +28,13 @@ Elision::~Elision() { for_each_elided(std::mem_fn(&Recording::end_elision)); }
 
 Tensor Elision::stand_in(const Tensor& x) const {
   Tensor alias = detach(x);
+  uint64_t time = 0;
   for_each_elided([&](Recording& recording) {
-    if (recording.tracks(x)) recording.track(alias);
+    if (!recording.tracks(x)) return;
+    recording.track(alias);
+    time = std::max(time, recording.opened_at());
   });
+  if (time != 0) stamp_as_lent(alias, time);
   return alias;
 }
 

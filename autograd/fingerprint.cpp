@@ -14,10 +14,12 @@ namespace spool::detail {
 Tensor fingerprint(const Tensor& x) {
   // A prime, so that swapping rows moves elements from one sum to another.
   constexpr int64_t sums = 251;
-  const DType unit = x.dtype() == DType::f32 || x.dtype() == DType::f64 ? x.dtype() : DType::u8;
+  // Sums of the bits, which an infinity or a large value cannot swamp.
+  const DType unit = size_of(x.dtype()) < 4 ? DType::u8 : DType::i32;
   const int64_t count = byte_size(x.spec()) / size_of(unit);
-  const int64_t rows = count / sums;
-  const int64_t rest = count % sums;
+  // An odd number, so that a change to one bit of every element cannot wrap round to none.
+  const int64_t rows = count < sums ? 0 : (count / sums - 1) | 1;
+  const int64_t rest = count - rows * sums;
   Tensor print =
       TensorAccess::allocate(rest + (rows > 0 ? sums : 0), unit, TensorAccess::memory(x));
   const auto add_rows = [&](int64_t start, int64_t height, int64_t width) {

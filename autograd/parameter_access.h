@@ -10,6 +10,7 @@ struct ParameterState {
   std::string name;
   /// An optimiser may overwrite it while TensorAccess::is_sole_owner holds, and must then `set` it.
   Tensor value;
+  bool frozen = false;
   /// Which call of a loader's reader made it, or 0.
   uint64_t made_in_reader = this_thread().reader_call;
   StateMutex mutex = {};

@@ -11,13 +11,18 @@
 namespace spool::detail {
 
 void throw_lost_gradient(const Gap& gap) {
-  if (gap.op) {
+  if (gap.cause == Gap::second_run) {
+    fail("recompute",
+         "the function used other tracked tensors when it ran again, so their gradient would be "
+         "lost; capture by value, and keep nothing from one run for the next");
+  }
+  if (gap.cause == Gap::capture) {
     fail(gap.op,
          "a tensor left the function by another way than its results, such as a capture, so its "
          "gradient would be lost; return it too, or detach it");
   }
   fail("Tape",
-       "another thread computed a tensor from watched parameters, so its gradient would be lost; "
+       "another thread computed a tensor from what it watches, so its gradient would be lost; "
        "compute it on the tape's thread, give that thread a tape of its own, or detach it");
 }
 
@@ -42,22 +47,27 @@ Tensor Recording::watch(const Tensor& x) {
   Tensor alias = identity(x);
   if (tracks(alias) && !elision()) nodes_.back().is_watch = true;
   track(alias);
-  if (TensorAccess::tape(alias) == 0) TensorAccess::set_tape(alias, serial_);
+  bind(alias);
   return alias;
 }
 
 void Recording::admit_missed(const Tensor& x) {
-  const Gap gap{slot_count(), slot_count() + 1, nullptr};
-  // A second run would make another tensor, and no gradient would be seen to reach this one.
-  if (elision()) throw_lost_gradient(gap);
-  gaps_.reserve(std::bit_ceil(gaps_.size() + 1));
-  track(x);
-  gaps_.push_back(gap);
+  const Gap gap{slot_count(), slot_count() + 1, has_missed(x) ? Gap::thread : Gap::second_run};
+  if (!elision()) {
+    gaps_.reserve(std::bit_ceil(gaps_.size() + 1));
+    track(x);
+    gaps_.push_back(gap);
+  } else if (elision()->lends_to_threads() && is_only_lent(x)) {
+    track(x);
+  } else {
+    // It would count as made by the function, and no gradient would be seen to reach it.
+    throw_lost_gradient(gap);
+  }
 }
 
 void Recording::begin_elision(Elision& elision) {
   elided_.reserve(elided_.size() + 1);
-  if (elided_.empty()) gaps_.push_back({slot_count(), INT64_MAX, elision.op()});
+  if (elided_.empty()) gaps_.push_back({slot_count(), INT64_MAX, Gap::capture, elision.op()});
   elided_.push_back({&elision, slot_count()});
 }
 
@@ -73,11 +83,15 @@ void Recording::report_uses(Inputs tensors) const {
   }
 }
 
+void Recording::bind(Tensor& x) const {
+  TensorAccess::set_tape(x, std::max(TensorAccess::tape(x), serial_));
+}
+
 void Recording::track_outputs(std::span<Tensor> outputs, bool bound_to_thread) {
   for (Tensor& y : outputs) {
     if (!is_floating(y.dtype())) continue;
     track(y);
-    if (bound_to_thread) TensorAccess::set_tape(y, serial_);
+    if (bound_to_thread) bind(y);
   }
 }
 

@@ -36,9 +36,12 @@ struct Node {
 
 /// Slots of tensors that depend on what is watched, by ops that were not recorded.
 struct Gap {
+  enum Cause : uint8_t { thread, capture, second_run };
+
   int64_t begin;
   int64_t end;
-  const char* op;  ///< The one whose function made them; null if another thread did.
+  Cause cause;
+  const char* op = nullptr;  ///< The one whose function a capture left.
 };
 
 /// What an op's `save` keeps when the inputs with a bit in `wanted` need gradients.
@@ -77,13 +80,21 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   /// Tracks and returns an alias of `x`.
   Tensor watch(const Tensor& x);
 
-  /// Whether another thread made `x` from a parameter while this was open.
+  uint64_t opened_at() const { return opened_at_; }
+  /// Whether another thread made `x` from what this may follow, while this was open.
   bool has_missed(const Tensor& x) const {
-    return TensorAccess::stamp(x) > parameter_stamp && was_made_elsewhere_since(x, opened_at_);
+    return TensorAccess::stamp(x) != 0 && was_made_elsewhere_since(x, opened_at_);
   }
-  /// Tracks such a tensor as a gap. Call it on whatever is about to be used.
+  /// Makes this the second run of a function that `first` has as a node, and whose inputs this
+  /// tracks. All else that `first` tracks is then missed too.
+  void repeat_from(const Recording& first) { first_run_ = &first; }
+  /// Whether `x` is missed and not yet tracked.
+  bool must_admit(const Tensor& x) const {
+    return (has_missed(x) || (first_run_ && first_run_->tracks(x))) && !tracks(x);
+  }
+  /// Tracks a missed tensor as a gap. Call it on whatever is about to be used.
   void admit(const Tensor& x) {
-    if (has_missed(x) && !tracks(x)) admit_missed(x);
+    if (must_admit(x)) admit_missed(x);
   }
 
   /// Appends a node if any input is tracked and any output is floating.
@@ -109,11 +120,14 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   };
 
   void admit_missed(const Tensor& x);
+  /// Other threads then refuse `x` while this is open.
+  void bind(Tensor& x) const;
   void track_outputs(std::span<Tensor> outputs, bool bound_to_thread);
 
   uint64_t serial_;
   uint64_t opened_at_ = 0;
   bool open_ = true;
+  const Recording* first_run_ = nullptr;
   SlotTable slots_;
   std::pmr::monotonic_buffer_resource arena_{tape_memory()};
   std::pmr::vector<Node> nodes_{tape_memory()};

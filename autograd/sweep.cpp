@@ -77,11 +77,19 @@ void Backward::add_gradient(int input, Tensor value) {
 }
 
 namespace detail {
+namespace {
+
+void add_to(Tensor& total, Tensor value) {
+  total = total.defined() ? add_alike(std::move(total), std::move(value)) : std::move(value);
+}
+
+}  // namespace
 
 Sweep::Sweep(Recording& recording, const Recording* linear_for)
     : recording_(recording),
       linear_for_(linear_for),
-      gradients_(recording.slot_count(), tape_memory()) {}
+      gradients_(recording.slot_count(), tape_memory()),
+      terms_(recording.slot_count(), tape_memory()) {}
 
 void Sweep::seed(const char* caller, const Tensor& output, Tensor cotangent) {
   if (!cotangent.defined()) return;
@@ -98,16 +106,17 @@ void Sweep::run_and_free_nodes() {
     differentiate(recording_.nodes().back());
     recording_.drop_last_node();
   }
-  require_nothing_lost();
+  finish();
 }
 
 void Sweep::run_and_keep_nodes() {
   const std::span nodes = recording_.nodes();
   std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node& node) { differentiate(node); });
-  require_nothing_lost();
+  finish();
 }
 
-void Sweep::require_nothing_lost() const {
+void Sweep::finish() {
+  while (!earlier_blocks_.empty()) settle(earlier_blocks_.begin()->first);
   for (const Gap& gap : recording_.gaps()) {
     for (int64_t slot = gap.begin; slot < std::min(gap.end, recording_.slot_count()); ++slot) {
       if (gradients_[slot].defined()) throw_lost_gradient(gap);
@@ -149,6 +158,9 @@ Tensor Sweep::take_accumulated(Backward& call, int input, const OpType& view) {
 
 void Sweep::differentiate(const Node& node) {
   Backward call(node.type->name, *this, node.edges, node.input_count, node.output_count);
+  if (!earlier_blocks_.empty()) {
+    for (const Edge& edge : node.outputs()) settle(edge.slot);
+  }
   bool reached = false;
   for (int i = 0; i < node.output_count; ++i) {
     if (!call.has_grad(i)) continue;
@@ -166,7 +178,17 @@ void Sweep::differentiate(const Node& node) {
 
 void Sweep::accumulate(int64_t slot, Tensor value) {
   Tensor& total = gradients_[slot];
-  total = total.defined() ? add_alike(std::move(total), std::move(value)) : std::move(value);
+  add_to(total, std::move(value));
+  // Ending a block takes a pass over the whole, which must not outweigh adding small parts to it.
+  constexpr int64_t block = 1024;
+  if (++terms_[slot] < block || terms_[slot] < total.numel() / block) return;
+  terms_[slot] = 0;
+  add_to(earlier_blocks_[slot], std::move(total));
+}
+
+void Sweep::settle(int64_t slot) {
+  if (auto blocks = earlier_blocks_.extract(slot))
+    add_to(gradients_[slot], std::move(blocks.mapped()));
 }
 
 Tensor cotangent_or_one(const char* caller, const Tensor& output, const Tensor& cotangent) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "autograd/recording.h"
 #include "core/function_ref.h"
 
@@ -28,7 +30,8 @@ class Sweep {
   /// The same, or else that of the tensor from which ops of type `view` made the input, in that
   /// tensor's shape. Their gradient must be a reshape, and `view` the same in every call.
   static Tensor take_accumulated(Backward& call, int input, const OpType& view);
-  /// That of the sweep which made `call`.
+  /// Those of the sweep which made `call`.
+  static const Recording& recording_of(const Backward& call) { return call.sweep_.recording_; }
   static const Recording* linear_for(const Backward& call) { return call.sweep_.linear_for_; }
 
  private:
@@ -36,11 +39,16 @@ class Sweep {
 
   void differentiate(const Node& node);
   void accumulate(int64_t slot, Tensor value);
-  void require_nothing_lost() const;
+  void settle(int64_t slot);
+  void finish();
 
   Recording& recording_;
   const Recording* linear_for_;
   std::pmr::vector<Tensor> gradients_;
+  /// A long sum is taken in blocks, which keeps it accurate. These are, by slot, the terms in the
+  /// present block, and the sum of the blocks before.
+  std::pmr::vector<int64_t> terms_;
+  std::map<int64_t, Tensor> earlier_blocks_;
   std::pmr::vector<int64_t> viewed_slots_{tape_memory()};  ///< By slot, once it is needed.
 };
 

@@ -93,7 +93,7 @@ Tensor detach(Tensor x) {
 bool is_tracked(const Tensor& x) {
   bool tracked = false;
   detail::for_each_visible(detail::this_thread(), [&](const detail::Recording& recording) {
-    tracked |= !recording.elision() && (recording.tracks(x) || recording.has_missed(x));
+    tracked |= !recording.elision() && (recording.tracks(x) || recording.must_admit(x));
   });
   return tracked && x.defined();
 }

@@ -9,6 +9,10 @@
 
 namespace spool::detail {
 
+/// Where a tensor comes from: a parameter, or a file of weights in either layout. Larger stamps are
+/// those of autograd/open_tapes.h.
+enum : uint8_t { parameter_stamp = 1, spool_weight_stamp, pytorch_weight_stamp };
+
 struct SPOOL_API TensorAccess {
   /// A new tensor on `memory`'s device, to be filled through `writable` before anyone else sees it.
   static Tensor allocate(const Shape& shape, DType dtype, Memory& memory = host_memory());
@@ -31,10 +35,10 @@ struct SPOOL_API TensorAccess {
   static uint64_t id(const Tensor& x) { return x.id_; }
   /// Makes `x` a value that no tape knows.
   static void renew_identity(Tensor& x);
-  /// The serial number of the outermost tape that recorded `x`, or 0.
+  /// The serial number of the innermost tape that recorded `x`, or 0.
   static uint64_t tape(const Tensor& x) { return x.tape_; }
   static void set_tape(Tensor& x, uint64_t tape) { x.tape_ = tape; }
-  /// What autograd/open_tapes.h notes of where `x` comes from, or 0.
+  /// Copies share it, and a new identity clears it to 0.
   static uint64_t stamp(const Tensor& x) { return x.stamp_; }
   static void set_stamp(Tensor& x, uint64_t stamp) { x.stamp_ = stamp; }
 

@@ -45,7 +45,12 @@ LayoutRecord LayoutRecord::parse(std::string_view text) {
 void Origin::add(const Tensor& x, Savable rule) { originals.emplace(TensorAccess::id(x), rule); }
 
 void Origin::attach_to(TensorMap& tensors) && {
-  for (const auto& [name, x] : tensors) add(x, Savable::anything);
+  for (auto& [name, x] : tensors) {
+    add(x, Savable::anything);
+    if (record.layout == WeightLayout::unknown || record.edited || TensorAccess::stamp(x)) continue;
+    TensorAccess::set_stamp(
+        x, record.layout == WeightLayout::spool ? spool_weight_stamp : pytorch_weight_stamp);
+  }
   tensors.origin_ = std::make_shared<const Origin>(std::move(*this));
 }
 
@@ -54,13 +59,22 @@ const Origin& Origin::of(const TensorMap& tensors) {
   return tensors.origin_ ? *tensors.origin_ : none;
 }
 
+WeightLayout layout_of(const Tensor& x) {
+  const uint64_t stamp = x.defined() && x.rank() >= 2 ? TensorAccess::stamp(x) : 0;
+  if (stamp == parameter_stamp || stamp == spool_weight_stamp) return WeightLayout::spool;
+  return stamp == pytorch_weight_stamp ? WeightLayout::pytorch : WeightLayout::unknown;
+}
+
 LayoutRecord layout_of(const TensorMap& tensors) {
-  const Origin& origin = Origin::of(tensors);
-  const bool edited = std::ranges::any_of(tensors, [&](const auto& named) {
+  LayoutRecord record = Origin::of(tensors).record;
+  for (const auto& [name, x] : tensors) {
+    if (record.layout == WeightLayout::unknown) record.layout = layout_of(x);
+  }
+  record.edited |= std::ranges::any_of(tensors, [&](const auto& named) {
     const Tensor& x = named.second;
-    return x.defined() && x.rank() >= 2 && !origin.originals.contains(TensorAccess::id(x));
+    return x.defined() && x.rank() >= 2 && layout_of(x) != record.layout;
   });
-  return {origin.record.layout, origin.record.edited || edited};
+  return record;
 }
 
 void check_savable(std::string_view path, const TensorMap& tensors) {

@@ -37,7 +37,10 @@ struct Origin {
   static const Origin& of(const TensorMap& tensors);
 };
 
-/// Takes account of the edits since `tensors` got their origin.
+/// Known for a parameter's value and a matrix from a file with a record, in whichever map they are.
+WeightLayout layout_of(const Tensor& x);
+/// Takes account of the edits since `tensors` got their origin, or without one goes by its
+/// matrices.
 LayoutRecord layout_of(const TensorMap& tensors);
 
 /// Refuses an undefined tensor, and a weight that training has spoilt, in the name of `path`.

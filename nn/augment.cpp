@@ -53,10 +53,15 @@ Tensor move_targets(const Tensor& targets, const Tensor& sources, int64_t max_sh
     const Tensor moved = gather_pixels(transpose(targets, {0, 2, 3, 1}), sources, max_shift);
     return transpose(moved, {0, 3, 1, 2});
   }
-  // Anything smaller is more likely a table, of boxes say, than a map.
-  constexpr int64_t least_map_side = 5;
-  if (std::min(targets.dim(1), targets.dim(2)) >= least_map_side &&
-      targets.dim(1) * width == targets.dim(2) * height) {
+  const auto is_map_from = [&](int axis) {
+    if (axis + 1 >= targets.rank()) return false;
+    const int64_t tall = targets.dim(axis) * width;
+    const int64_t wide = targets.dim(axis + 1) * height;
+    // Anything smaller, or of quite another form, is more likely a table, of boxes say.
+    return std::min(targets.dim(axis), targets.dim(axis + 1)) >= 5 &&
+           4 * std::max(tall, wide) <= 5 * std::min(tall, wide);
+  };
+  if (is_map_from(1) || is_map_from(2)) {
     fail("DataLoader",
          "targets {} look like maps of the {}x{} images at another scale, which flip and max_shift "
          "cannot move with them; augment both in a reader, or flatten targets that must stay put",

@@ -100,8 +100,7 @@ void require_in_store(const std::string& path, const ParameterStore& store,
                       const std::vector<OptimizerState>& optimizers) {
   for (const OptimizerState& optimizer : optimizers) {
     for (const auto& [name, slot] : optimizer.slots) {
-      const auto entry = NnAccess::state(store).find(name);
-      if (entry && entry->parameter == slot.parameter) continue;
+      if (NnAccess::state(store).find(name) == slot.parameter) continue;
       fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
            name);
     }
@@ -198,11 +197,11 @@ void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerSt
                     const ParameterStore& store, bool allow_new_settings) {
   state.steps = take_number(reader, prefix + "steps", detail::last_position);
   state.rate_scale = take_number(reader, prefix + "rate_scale", detail::largest_rate_scale);
-  for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group};
+  for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group, slot.missed_group};
   for (const std::string& name : reader.names_after(prefix + "steps/")) {
-    const auto entry = NnAccess::state(store).find(name);
-    if (!entry) continue;
-    const Parameter& parameter = entry->parameter;
+    const std::optional<Parameter> found = NnAccess::state(store).find(name);
+    if (!found) continue;
+    const Parameter& parameter = *found;
     const auto key = [&](const char* part) { return fmt::format("{}{}{}", prefix, part, name); };
     auto& slot =
         state.slots.try_emplace(parameter.name(), detail::OptimizerSlot{parameter}).first->second;

@@ -194,8 +194,9 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
 
 Tensor BatchNorm::operator()(Tensor x, Mode mode) const {
   return as_layer(scope(), [&] {
-    const detail::StoreState& store = detail::NnAccess::state(scope());
-    const auto is_frozen = [&](const Parameter& parameter) { return store.is_frozen(parameter); };
+    const auto is_frozen = [](const Parameter& parameter) {
+      return detail::hold(parameter)->frozen;
+    };
     const bool learns =
         mode == Mode::train && !(is_frozen(weight()) && is_frozen(bias().value_or(weight())));
     if (learns) return train(std::move(x));

@@ -128,24 +128,27 @@ Batch make_batch(const LoaderState& state) {
   return detail::augment(batch, samples, *state.plan, options.max_shift);
 }
 
-/// The batch at `position`, or else the next. The loader moves past it unless that fails.
-Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64_t> position) {
+/// The batch at `position`. Without one it is the next, whose position the loader then moves past.
+Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64_t>& position) {
   const LoaderState taken = [&] {
     const Held state(shared);
-    state->position = position.value_or(state->position);
-    const int64_t epoch = state->position / count_batches(*state);
+    const int64_t wanted = position.value_or(state->position);
+    const int64_t epoch = wanted / count_batches(*state);
     if (!state->plan || state->plan->epoch != epoch) {
       state->plan = std::make_shared<const detail::EpochPlan>(plan_epoch(*state, epoch));
     }
     LoaderState copy = *state;
-    ++state->position;
+    copy.position = wanted;
+    if (!position) ++state->position;
     return copy;
   }();
   try {
-    return without_recording([&] { return make_batch(taken); });
+    Batch batch = without_recording([&] { return make_batch(taken); });
+    position = taken.position;
+    return batch;
   } catch (...) {
     const Held state(shared);
-    if (state->position == taken.position + 1) state->position = taken.position;
+    if (!position && state->position == taken.position + 1) --state->position;
     throw;
   }
 }
@@ -203,23 +206,22 @@ int64_t DataLoader::last_batch_size() const {
   return state->position == 0 ? 0 : batch_extent(*state, state->position - 1).second;
 }
 
-Batch DataLoader::next() { return take_batch(state_, std::nullopt); }
+Batch DataLoader::next() {
+  std::optional<int64_t> position;
+  return take_batch(state_, position);
+}
 
-Batch DataLoader::Iterator::operator*() const { return take_batch(state_, position_); }
+Batch DataLoader::Iterator::operator*() const { return take_batch(state_, taken_); }
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
   // A batch that was passed over counts as handed out.
-  if (const Held state(state_); state->position == position_) ++state->position;
-  ++position_;
-  --left_;
+  if (!taken_) ++Held(state_)->position;
+  taken_.reset();
   return *this;
 }
 
-DataLoader::Iterator DataLoader::begin() {
-  const int64_t first = position();
-  return {state_, first, batches_per_epoch() - first % batches_per_epoch()};
+bool DataLoader::Iterator::is_done() const {
+  return !taken_ && Held(state_)->position / count_batches(*state_) != epoch_;
 }
-
-DataLoader::Iterator DataLoader::end() { return {state_, position(), 0}; }
 
 }  // namespace spool

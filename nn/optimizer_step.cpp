@@ -59,6 +59,16 @@ class PlannedStep {
     }
     if (value.numel() == 0) return;
     OptimizerSlot& slot = state_.slot_for(parameter);
+    if (held.frozen) {
+      fail(held.name,
+           "it is frozen but has a gradient; give the tape store.trainable() as it is after the "
+           "last freeze or load_checkpoint");
+    }
+    if (slot.missed_group && slot.group == 0) {
+      fail(held.name,
+           "add_group left it out because it was frozen, so it would train with the default "
+           "settings; add the group before freezing, or add another for it");
+    }
     Tensor updated =
         in_place_ && TensorAccess::is_sole_owner(value)
             ? value

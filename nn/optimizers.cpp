@@ -86,7 +86,7 @@ void Optimizer::step(const Gradients& gradients) {
   detail::take_step(*state, gradients, factor);
 }
 
-void Optimizer::add_group(const std::vector<Parameter>& parameters, const GroupOptions& options) {
+void Optimizer::add_group(const detail::Trainable& parameters, const GroupOptions& options) {
   const Held state(state_);
   const OptimizerGroup& usual = state->groups.front();
   const OptimizerGroup group{options.learning_rate.value_or(usual.learning_rate),
@@ -103,6 +103,8 @@ void Optimizer::add_group(const std::vector<Parameter>& parameters, const GroupO
       fail(state->name, "parameter '{}' is in a group already", parameter.name());
     }
   }
+  for (const Parameter& parameter : parameters.left_out)
+    state->slot_for(parameter).missed_group = true;
   state->groups.push_back(group);
   for (const Parameter& parameter : parameters) {
     state->slot_for(parameter).group = state->groups.size() - 1;

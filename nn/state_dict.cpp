@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/fail.h"
+#include "core/tensor_access.h"
 #include "nn/store_state.h"
 #include "nn/strict_load.h"
 
@@ -63,6 +64,7 @@ WeightLayout layout_to_read(std::string_view subject, const detail::LayoutRecord
   bool fits_usual = true;
   for (const auto& [name, entry] : entries) {
     if (!has_layout(entry) || !tensors.contains(name)) continue;
+    if (detail::layout_of(tensors.at(name)) != WeightLayout::unknown) continue;
     fits_record = fits_record && tensors.at(name).shape() == spec_in(record.layout, entry).shape;
     fits_usual = fits_usual && tensors.at(name).shape() == spec_in(usual, entry).shape;
     if (tensors.at(name).numel() > 1) in_doubt = &name;
@@ -104,7 +106,9 @@ TensorMap adapted(std::string_view subject, const TensorMap& given, const Entrie
   for (const auto& [given_name, x] : given) {
     const std::string name =
         entries.contains(given_name) ? given_name : unwrapped_name(given_name, keep_module);
-    if (!tensors.emplace(name, is_floating(x.dtype()) ? cast(x, dtype) : x).second) {
+    Tensor own = is_floating(x.dtype()) ? cast(x, dtype) : x;
+    detail::TensorAccess::set_stamp(own, detail::TensorAccess::stamp(x));
+    if (!tensors.emplace(name, std::move(own)).second) {
       detail::fail(subject, "holds '{}' twice, once under a wrapper's prefix; save only one", name);
     }
   }
@@ -138,7 +142,7 @@ void detail::load_converting(std::string_view subject, const TensorMap& given,
   }
   const WeightLayout layout = layout_to_read(subject, layout_of(given), usual, tensors, entries);
 
-  StrictReader reader(std::move(tensors));
+  StrictReader reader(tensors);
   std::vector<ParameterStore::Entry> loaded;
   std::vector<Tensor> values;
   for (const auto& [name, entry] : entries) {
@@ -146,7 +150,8 @@ void detail::load_converting(std::string_view subject, const TensorMap& given,
     const auto counter = batch_counter_beside(entry);
     if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
     loaded.push_back(entry);
-    values.push_back(take_in(layout, reader, entry));
+    const WeightLayout own = tensors.contains(name) ? layout_of(tensors.at(name)) : layout;
+    values.push_back(take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
   }
   reader.finish(subject);
   assign_entries(loaded, values);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "autograd/parameter_access.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 #include "nn/store_state.h"
@@ -28,22 +29,22 @@ bool detail::StoreState::add(const Entry& entry) {
   return true;
 }
 
-std::optional<StoreEntry> detail::StoreState::find(std::string_view name) const {
+std::optional<Parameter> detail::StoreState::find(std::string_view name) const {
   const std::scoped_lock lock(mutex_);
   const auto found = index_by_name_.find(name);
   if (found == index_by_name_.end()) return {};
-  return entries_[found->second];
-}
-
-bool detail::StoreState::is_frozen(const Parameter& parameter) const {
-  const std::optional<Entry> entry = find(parameter.name());
-  return entry && entry->frozen && entry->parameter == parameter;
+  return entries_[found->second].parameter;
 }
 
 void detail::StoreState::for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit) {
   const std::scoped_lock lock(mutex_);
+  const auto visit_current = [&](Entry& entry) {
+    const bool was_frozen = entry.frozen = hold(entry.parameter)->frozen;
+    visit(entry);
+    if (entry.frozen != was_frozen) hold(entry.parameter)->frozen = entry.frozen;
+  };
   if (prefix.empty()) {
-    for (Entry& entry : entries_) visit(entry);
+    for (Entry& entry : entries_) visit_current(entry);
     return;
   }
   auto items = items_under(index_by_name_, prefix);
@@ -51,7 +52,7 @@ void detail::StoreState::for_each_under(std::string_view prefix, FunctionRef<voi
     fail("ParameterStore", "no entry is under '{}'; summary() lists the names", prefix);
   }
   std::ranges::sort(items, {}, [](const auto& item) { return item->second; });
-  for (const auto& item : items) visit(entries_[item->second]);
+  for (const auto& item : items) visit_current(entries_[item->second]);
 }
 
 ParameterStore::ParameterStore(const StoreOptions& options)
@@ -72,17 +73,18 @@ std::vector<StoreEntry> ParameterStore::entries() const {
 }
 
 Parameter ParameterStore::at(std::string_view name) const {
-  const std::optional<StoreEntry> entry = state_->find(name);
-  if (!entry) {
+  const std::optional<Parameter> found = state_->find(name);
+  if (!found) {
     detail::fail("ParameterStore", "it has no entry '{}'; summary() lists the names", name);
   }
-  return entry->parameter;
+  return *found;
 }
 
-std::vector<Parameter> ParameterStore::trainable(std::string_view prefix) const {
-  std::vector<Parameter> parameters;
+detail::Trainable ParameterStore::trainable(std::string_view prefix) const {
+  detail::Trainable parameters;
   state_->for_each_under(prefix, [&](StoreEntry& entry) {
-    if (entry.trainable && !entry.frozen) parameters.push_back(entry.parameter);
+    if (entry.trainable)
+      (entry.frozen ? parameters.left_out : parameters).push_back(entry.parameter);
   });
   return parameters;
 }
@@ -107,7 +109,10 @@ TensorMap ParameterStore::values() const {
 }
 
 void ParameterStore::load(const TensorMap& values) {
-  if (detail::Origin::of(values).record.layout == detail::WeightLayout::pytorch) {
+  constexpr auto pytorch = detail::WeightLayout::pytorch;
+  if (detail::layout_of(values).layout == pytorch || std::ranges::any_of(values, [](auto& item) {
+        return detail::layout_of(item.second) == pytorch;
+      })) {
     return detail::load_converting("ParameterStore", values, *this, detail::WeightLayout::spool,
                                    {});
   }

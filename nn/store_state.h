@@ -53,10 +53,9 @@ struct StoreState {
 
   /// False if the name is taken.
   bool add(const Entry& entry);
-  std::optional<Entry> find(std::string_view name) const;
-  /// False for a parameter of another store.
-  bool is_frozen(const Parameter& parameter) const;
-  /// Visits what `prefix` picks, in the order of making and with the store locked.
+  std::optional<Parameter> find(std::string_view name) const;
+  /// Visits what `prefix` picks, in the order of making and with the store locked. `visit`
+  /// may change `frozen`, which the parameter itself keeps.
   void for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit);
 
   const StoreOptions options;

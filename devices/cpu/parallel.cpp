@@ -44,17 +44,11 @@ Threading& threading() {
     (threading(),
      pthread_atfork(nullptr, nullptr, [] { threading().has_lost_tbb = threading().has_used_tbb; }));
 
-/// Null if TBB must be left alone.
-std::shared_ptr<ThreadChoice> thread_choice() {
-  Threading& state = threading();
-  const std::scoped_lock lock(state.mutex);
-  state.has_used_tbb = true;
-  return state.has_lost_tbb ? nullptr : state.choice;
-}
-
-int thread_count(const ThreadChoice* choice) {
-  if (!choice) return 1;
-  return choice->arena ? choice->arena->max_concurrency() : tbb::this_task_arena::max_concurrency();
+/// The caller holds the mutex.
+int thread_count(const Threading& state) {
+  if (state.has_lost_tbb) return 1;
+  const auto& arena = state.choice->arena;
+  return arena ? arena->max_concurrency() : tbb::this_task_arena::max_concurrency();
 }
 
 /// One thread's share of a loop. It is taken in shrinking bites, so that most of it runs as a few
@@ -99,21 +93,28 @@ void set_num_threads(int count) {
     detail::fail("set_num_threads", "{} is not between 1 and {}; 0 means every core", count,
                  most_threads);
   }
-  if (!thread_choice()) return;
-  auto choice = std::make_shared<ThreadChoice>();
+  Threading& state = threading();
+  const std::scoped_lock lock(state.mutex);
+  if (state.has_lost_tbb) return;
+  state.choice = std::make_shared<ThreadChoice>();
   if (count > tbb::info::default_concurrency()) {
-    choice->oversubscription.emplace(tbb::global_control::max_allowed_parallelism, count);
+    state.choice->oversubscription.emplace(tbb::global_control::max_allowed_parallelism, count);
   }
-  if (count > 0) choice->arena.emplace(count);
-  const std::scoped_lock lock(threading().mutex);
-  threading().choice.swap(choice);
+  if (count > 0) state.choice->arena.emplace(count);
 }
 
-int num_threads() { return thread_count(thread_choice().get()); }
+int num_threads() {
+  const std::scoped_lock lock(threading().mutex);
+  return thread_count(threading());
+}
 
 void cpu::run_in_parallel(int64_t count, int64_t grain, RangeBody body) {
-  const std::shared_ptr<ThreadChoice> choice = thread_choice();
-  const int threads = thread_count(choice.get());
+  Threading& state = threading();
+  std::unique_lock lock(state.mutex);
+  const std::shared_ptr<ThreadChoice> choice = state.choice;
+  const int threads = thread_count(state);
+  state.has_used_tbb |= threads > 1;
+  lock.unlock();
   if (threads == 1) {
     body(0, count);
     return;

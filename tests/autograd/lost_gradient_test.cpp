@@ -82,7 +82,9 @@ TEST_CASE("recompute refuses a function whose captures have changed") {
   };
   CHECK_REFUSED(slope_at(f, 1), "recompute", "another result");
 
-  const Tensor table = to(random_tensor({8, 256}, 1, DType::f64), device_under_test());
+  const Tensor table =
+      to(where(arange(256) < 200, random_tensor({502, 256}, 1, DType::f64), -INFINITY),
+         device_under_test());
   for (const DType dtype : {DType::f64, DType::bf16}) {
     const auto reordered = [&](const Tensor& x) {
       const auto rows = std::make_shared<Tensor>(table);
@@ -93,6 +95,62 @@ TEST_CASE("recompute refuses a function whose captures have changed") {
     CHECK_REFUSED(slope_at(reordered, 1), "recompute", "another result");
   }
   CHECK(slope_at(recompute([](const Tensor& t) { return t + NAN; }), 1) == 1);
+}
+
+TEST_CASE("recompute refuses a function that comes to its result by other tensors") {
+  const auto caches = [](const Tensor& x) {
+    const auto cache = std::make_shared<Tensor>();
+    return recompute([=](const Tensor& t) {
+      if (!cache->defined()) *cache = square(t);
+      return t * (*cache + 1);
+    })(x);
+  };
+  CHECK_REFUSED(slope_at(caches, 2), "recompute", "other tracked tensors");
+  for (const Function& rebind : {Function(detach), Function([](Tensor t) { return t * 1; })}) {
+    const auto rebinds = [&](const Tensor& x) {
+      const auto state = std::make_shared<Tensor>(x * 3);
+      const Tensor y = recompute([=](const Tensor& t) { return t * *state; })(x);
+      *state = rebind(*state);
+      return y;
+    };
+    CHECK_REFUSED(slope_at(rebinds, 2), "recompute", "other tracked tensors");
+  }
+  const auto compares = [](const Tensor& x) {
+    const Tensor limit = x * 0;
+    return recompute(recompute([=](const Tensor& t) { return where(t > limit, t * t, t); }))(x);
+  };
+  CHECK(slope_at(compares, 2) == 4);
+}
+
+TEST_CASE("a worker loses no gradient after one of two tapes has closed") {
+  const Parameter a("a", number(2));
+  const Parameter b("b", number(3));
+  for (const bool outer_closes : {true, false}) {
+    Tape outer({a});
+    Tape inner({b});
+    const Tensor y = a.value() * b.value();
+    (outer_closes ? outer : inner).gradient(y);
+    CHECK_REFUSED((outer_closes ? inner : outer).gradient(y + from_worker([&] { return y * 10; })),
+                  "another thread");
+  }
+}
+
+TEST_CASE("a custom_gradient answers for its workers, but not for what they capture or leak") {
+  const Parameter w("w", number(5));
+  const auto rule = [](const Tensor&, const Tensor&, const Tensor& dy) { return dy; };
+  Tensor side;
+  const Function leaks =
+      custom_gradient([&](const Tensor& t) { return (side = t * 10) / 10; }, rule);
+  const auto and_worker = [&](const Tensor& x) {
+    const Tensor y = leaks(x);
+    return y + from_worker([&] { return side * 1; });
+  };
+  CHECK_REFUSED(slope_at(and_worker, 1), "another thread");
+  const Function captures = custom_gradient(
+      [&](const Tensor& t) { return from_worker([&] { return t * w.value(); }); }, rule);
+  CHECK(slope_at(captures, 1) == 1);
+  const Tape tape({w});
+  CHECK_REFUSED(slope_at(captures, 1), "another thread");
 }
 
 TEST_CASE("jvp refuses a rule that hides the cotangent, inside recompute too") {

@@ -153,6 +153,17 @@ TEST_CASE("the gradient of a loop over time steps fills the whole tensor a fixed
   CHECK(whole_passes(200) == whole_passes(20));
 }
 
+TEST_CASE("the gradient of a tensor that is used very many times stays accurate") {
+  const auto uses = [](const Tensor& x) {
+    const Tensor doubled = x * 2;
+    const Tensor first = scalar<int64_t>(0);
+    std::vector<Tensor> parts;
+    for (int i = 0; i < 50'000; ++i) parts.insert(parts.end(), {take(doubled, first), sum(x)});
+    return mean(stack(parts));
+  };
+  CHECK(has_values(grad(uses)(ones({1})), {1.5}, {.rtol = 2e-5}));
+}
+
 TEST_CASE("one thread's pause does not reach another") {
   double slope = 0;
   without_recording(

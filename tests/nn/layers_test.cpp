@@ -126,7 +126,10 @@ TEST_CASE("a frozen BatchNorm uses and keeps its running statistics") {
       has_same_bits(grad(recompute(in_mode(Mode::train)), x)(x), grad(in_mode(Mode::eval), x)(x)));
   CHECK(have_same_bits(store.values(), before));
 
+  const auto [y, pullback] = vjp(recompute(in_mode(Mode::train)), x);
+  const Tensor dx = pullback(x);
   store.unfreeze("body.norm.bias");
+  CHECK(has_same_bits(pullback(x), dx));
   CHECK(has_same_bits(norm(x, Mode::train), trained));
   CHECK(!have_same_bits(store.values(), before));
 }

@@ -86,6 +86,18 @@ TEST_CASE("a loop over iterators ends with the epoch, whether or not it reads ea
   CHECK(loader.epoch() == 3);
 }
 
+TEST_CASE("a loop heeds the moves of its loader") {
+  DataLoader loader = ten_numbers({});
+  Numbers seen;
+  for (auto it = loader.begin(); it != loader.end(); ++it) {
+    seen.push_back((*it).inputs.item<int64_t>());
+    CHECK((*it).inputs.item<int64_t>() == seen.back());
+    if (seen.size() == 3) loader.seek(1);
+    if (seen.size() > 4) seen.push_back(loader.next().inputs.item<int64_t>());
+  }
+  CHECK(seen == Numbers{0, 1, 2, 1, 2, 3, 4, 5, 6, 7, 8, 9});
+}
+
 TEST_CASE("a target with the image's height and width moves with it") {
   const Tensor images = on_device(random_tensor({20, 10, 12, 1}, 1));
   const auto batch = [&](const Tensor& targets, int64_t max_shift = 2) {
@@ -102,6 +114,8 @@ TEST_CASE("a target with the image's height and width moves with it") {
   const Tensor table = random_tensor({20, 3, 4}, 2);
   CHECK(has_same_bits(batch(table).targets, table));
   CHECK_REFUSED(batch(zeros({20, 5, 6, 1})), "[20,5,6,1]", "another scale");
+  CHECK_REFUSED(batch(zeros({20, 3, 20, 24})), "another scale");
+  CHECK_REFUSED(batch(zeros({20, 8, 10})), "another scale");
 }
 
 TEST_CASE("a reader may draw only from generators of its own") {

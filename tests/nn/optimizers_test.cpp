@@ -192,6 +192,21 @@ TEST_CASE("an empty group, and a step without a gradient, are refused") {
   CHECK(optimizer.steps() == 0);
 }
 
+TEST_CASE("a step is refused on a frozen parameter, and on one that missed its group by that") {
+  Problem problem;
+  SGD optimizer;
+  const Gradients stale = problem.gradients(0);
+  problem.store.freeze("b");
+  CHECK_REFUSED(optimizer.step(stale), "b: ", "frozen");
+  optimizer.add_group(problem.store.trainable(), {.learning_rate = 0});
+  optimizer.step(problem.gradients(0));
+  problem.store.unfreeze();
+  CHECK_REFUSED(optimizer.step(problem.gradients(0)), "b: ", "add_group");
+  optimizer.add_group({problem.b}, {.learning_rate = 0});
+  optimizer.step(problem.gradients(0));
+  CHECK(have_same_bits(problem.store.values(), Problem().store.values()));
+}
+
 TEST_CASE("a setting that the parameters' dtype rounds away is refused") {
   const auto step = [](Optimizer optimizer, DType dtype) {
     const Parameter w("w", ones({2}, {.dtype = dtype, .device = device_under_test()}));

@@ -175,12 +175,30 @@ TEST_CASE("layout: a model with random state and PyTorch's own file pass either 
                        other.store.values()));
 }
 
+TEST_CASE("layout: each weight takes its own into any map") {
+  const TemporaryFolder folder;
+  const ParameterStore model = square_model(1);
+  save_state_dict(folder / "model", model);
+  const std::map<std::string, Tensor> file = load_safetensors(folder / "model");
+  CHECK(have_same_bits(after_store_load(file), model.values()));
+  TensorMap mixed = model.values();
+  mixed["fc.weight"] = file.at("fc.weight");
+  CHECK(have_same_bits(after_store_load(mixed), model.values()));
+
+  TensorMap by_hand;
+  for (const auto& entry : model.entries())
+    by_hand[entry.parameter.name()] = entry.parameter.value();
+  save_safetensors(folder / "model", by_hand);
+  CHECK(have_same_bits(after_load_state_dict(folder / "model"), model.values()));
+}
+
 TEST_CASE("layout: a file with no record is in the layout of its loader") {
   const TemporaryFolder folder;
   const ParameterStore model = square_model(1);
   const auto strip = [&] {
-    const TensorMap tensors = load_safetensors(folder / "model");
-    save_safetensors(folder / "model", TensorMap(tensors.begin(), tensors.end()));
+    TensorMap bare;
+    for (const auto& [name, x] : load_safetensors(folder / "model")) bare[name] = detach(x);
+    save_safetensors(folder / "model", bare);
   };
   save_state_dict(folder / "model", model);
   strip();

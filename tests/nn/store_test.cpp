@@ -1,8 +1,6 @@
 #include <atomic>
 #include <thread>
 
-#include "nn/access.h"
-#include "nn/store_state.h"
 #include "tests/nn/fixtures.h"
 
 using namespace spool;
@@ -70,10 +68,6 @@ TEST_CASE("a prefix picks in the order of making, and passes names that sort bet
   CHECK(joined_names(store.trainable("a")) == "a.z a a.b ");
   store.freeze("a.");
   CHECK(joined_names(store.trainable("a")) == "a ");
-  const detail::StoreState& state = detail::NnAccess::state(store);
-  CHECK(state.is_frozen(store.at("a.b")));
-  CHECK(!state.is_frozen(store.at("a")));
-  CHECK(!state.is_frozen(Parameter("a.b", ones(1))));
 }
 
 TEST_CASE("threads may build, freeze and read one store at once") {

@@ -39,4 +39,16 @@ class Parameter {
   std::shared_ptr<detail::ParameterState> state_;
 };
 
+namespace detail {
+
+/// A vector of parameters that also knows which were left out for being frozen.
+struct Trainable : std::vector<Parameter> {
+  using vector::vector;
+  Trainable(vector parameters = {}) : vector(std::move(parameters)) {}
+
+  vector left_out;
+};
+
+}  // namespace detail
+
 }  // namespace spool

@@ -78,27 +78,30 @@ class DataLoader {
   /// The next batch, going on into the next epoch if need be. Threads get different ones.
   Batch next();
 
+  /// It follows the loader, so a loop heeds `seek`, `next` and `load_checkpoint` in its body.
   class Iterator {
    public:
     Batch operator*() const;
     Iterator& operator++();
-    /// By the batches that are left, so that `end` stays put while a loop moves the loader on.
-    bool operator==(const Iterator& other) const { return left_ == other.left_; }
+    /// All that have left their epoch are equal.
+    bool operator==(const Iterator& other) const { return is_done() == other.is_done(); }
 
    private:
     friend class DataLoader;
 
-    Iterator(std::shared_ptr<detail::LoaderState> state, int64_t position, int64_t left)
-        : state_(std::move(state)), position_(position), left_(left) {}
+    Iterator(std::shared_ptr<detail::LoaderState> state, int64_t epoch)
+        : state_(std::move(state)), epoch_(epoch) {}
+
+    bool is_done() const;
 
     std::shared_ptr<detail::LoaderState> state_;
-    int64_t position_;
-    int64_t left_;
+    int64_t epoch_;
+    mutable std::optional<int64_t> taken_;  ///< The position of the batch that `*` has given.
   };
 
   /// The batches that are left of the present epoch.
-  Iterator begin();
-  Iterator end();
+  Iterator begin() { return {state_, epoch()}; }
+  Iterator end() { return {state_, -1}; }
 
  private:
   friend struct detail::NnAccess;

@@ -36,7 +36,8 @@ class Optimizer {
   void step(const Gradients& gradients);
 
   /// Gives `parameters` settings of their own. Each may be in one group, and no group be empty.
-  void add_group(const std::vector<Parameter>& parameters, const GroupOptions& options);
+  /// One that `store.trainable` left out for being frozen needs a group before its first step.
+  void add_group(const detail::Trainable& parameters, const GroupOptions& options);
 
   /// How many steps have been taken, which is the schedule's position.
   int64_t steps() const;

@@ -122,7 +122,7 @@ class ParameterStore {
   /// Throws if there is none of that name.
   Parameter at(std::string_view name) const;
   /// The trainable parameters that are not frozen: what to give a Tape.
-  std::vector<Parameter> trainable(std::string_view prefix = {}) const;
+  detail::Trainable trainable(std::string_view prefix = {}) const;
 
   /// Takes parameters out of `trainable`, or puts them back.
   void freeze(std::string_view prefix = {});
