@@ -31,6 +31,32 @@ std::vector<double> flat_values(const std::vector<Tensor>& outputs) {
 
 }  // namespace
 
+double dot(Terms terms, const std::vector<double>& values) {
+  double total = 0;
+  for (const auto [index, weight] : terms) total += weight * values[index];
+  return total;
+}
+
+double norm(Terms terms, const std::vector<double>& values) {
+  double total = 0;
+  for (const auto [index, weight] : terms) {
+    if (std::isfinite(values[index])) total = std::hypot(total, weight * values[index]);
+  }
+  return total;
+}
+
+void unless_out_of_domain(FunctionRef<void()> action) {
+  try {
+    action();
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const std::bad_alloc&) {
+    throw;
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
 CheckedFunction::CheckedFunction(const Function& f, std::vector<Tensor> inputs)
     : f_(f), inputs_(std::move(inputs)) {
   if (std::ranges::none_of(inputs_, is_checked))
@@ -49,18 +75,32 @@ CheckedFunction::CheckedFunction(const Function& f, std::vector<Tensor> inputs)
   }
 }
 
-std::vector<double> CheckedFunction::values_with(int input, const Tensor& replacement) const {
+std::vector<Tensor> CheckedFunction::inputs_with(int input,
+                                                 const std::vector<double>& elements) const {
   std::vector<Tensor> moved = inputs_;
-  moved[input] = replacement;
-  std::vector<double> values = flat_values(f_(moved));
-  if (values.size() != values_.size())
-    fail("check_gradients", "the outputs change shape near this point");
+  moved[input] = tensor_like(inputs_[input], elements);
+  return moved;
+}
+
+CheckedFunction CheckedFunction::at(int input, const std::vector<double>& elements) const {
+  CheckedFunction moved(f_, inputs_with(input, elements));
+  if (moved.values_.size() != values_.size()) fail("check_gradients", "the outputs change shape");
+  return moved;
+}
+
+std::vector<double> CheckedFunction::values_at(int input,
+                                               const std::vector<double>& elements) const {
+  std::vector<double> values;
+  unless_out_of_domain([&] { values = flat_values(f_(inputs_with(input, elements))); });
+  if (values.size() != values_.size()) values.assign(values_.size(), NAN);
   return values;
 }
 
-std::vector<Tensor> CheckedFunction::cotangents(const std::vector<double>& weights) const {
+std::vector<Tensor> CheckedFunction::cotangents(Terms weights) const {
+  std::vector<double> dense(values_.size());
+  for (const auto [index, weight] : weights) dense[index] = weight;
   std::vector<Tensor> result;
-  std::span<const double> rest = weights;
+  std::span<const double> rest = dense;
   for (const Tensor& y : outputs_) {
     result.push_back(is_checked(y) ? tensor_like(y, rest.first(y.numel())) : Tensor());
     if (is_checked(y)) rest = rest.subspan(y.numel());
@@ -68,8 +108,9 @@ std::vector<Tensor> CheckedFunction::cotangents(const std::vector<double>& weigh
   return result;
 }
 
-std::vector<Tensor> CheckedFunction::gradients(const std::vector<double>& weights) const {
-  return (*pullback_)(cotangents(weights));  // NOLINT(bugprone-unchecked-optional-access)
+std::vector<double> CheckedFunction::gradient(int input, Terms weights) const {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  return (*pullback_)(cotangents(weights))[input].to_vector<double>();
 }
 
 std::pair<int, int64_t> CheckedFunction::locate(int64_t flat) const {
@@ -80,30 +121,61 @@ std::pair<int, int64_t> CheckedFunction::locate(int64_t flat) const {
   }
 }
 
-Differences differences_along(const CheckedFunction& f, int input,
-                              const std::vector<double>& shift) {
-  const Tensor& x = f.inputs()[input];
-  const auto moved = [&](double sign) {
-    std::vector<double> values = x.to_vector<double>();
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] += sign * shift[i];
-    return tensor_like(x, values);
-  };
-  const Tensor ahead = moved(1);
-  const Tensor behind = moved(-1);
+Line::Line(const CheckedFunction& f, int input, Terms direction, const StepRange& steps)
+    : f_(f),
+      input_(input),
+      direction_(direction),
+      origin_(f.inputs()[input].to_vector<double>()),
+      range_(steps),
+      first_(&ladder_.emplace_back(across(steps.first))) {}
 
-  Differences result{ahead.to_vector<double>(), f.values_with(input, ahead),
-                     f.values_with(input, behind)};
-  const std::vector<double> start = behind.to_vector<double>();
-  for (std::size_t i = 0; i < start.size(); ++i) {
-    result.shift[i] = result.shift[i] == start[i] ? 0 : (result.shift[i] - start[i]) / 2;
-  }
-  for (std::size_t i = 0; i < f.values().size(); ++i) {
-    const double after = result.central[i];
-    const double before = result.bend[i];
-    result.central[i] = (after - before) / 2;
-    result.bend[i] = (after + before) / 2 - f.values()[i];
+bool Line::widen() {
+  // With an irrational ratio, the steps' rounding errors do not fall in line.
+  const double ratio = std::exp(++widenings_);
+  const std::size_t before = ladder_.size();
+  if (range_.first / ratio >= range_.smallest) ladder_.push_front(across(range_.first / ratio));
+  if (range_.first * ratio <= range_.largest) ladder_.push_back(across(range_.first * ratio));
+  return ladder_.size() > before;
+}
+
+/// A move that the input's dtype holds exactly on both sides.
+double Line::rounded_move(const Term& term, double step) const {
+  const double size = std::abs(origin_[term.index]);
+  const double move = step * term.weight;
+  const double far = size + std::abs(move);
+  if (!std::isfinite(far)) return move;
+  const bool single = f_.inputs()[input_].dtype() == DType::f32;
+  return std::copysign((single ? static_cast<float>(far) : far) - size, move);
+}
+
+std::vector<double> Line::moved(double step) const {
+  std::vector<double> elements = origin_;
+  for (const Term& term : direction_) elements[term.index] += rounded_move(term, step);
+  return elements;
+}
+
+Differences Line::across(double step) const {
+  Differences result{0, f_.values_at(input_, moved(step)), f_.values_at(input_, moved(-step))};
+  for (const Term& term : direction_) result.step += rounded_move(term, step) / term.weight;
+  result.step /= std::ssize(direction_);
+  for (std::size_t i = 0; i < f_.values().size(); ++i) {
+    // An infinity that stays has not changed.
+    const auto change = [here = f_.values()[i]](double y) { return y == here ? 0 : y - here; };
+    const double ahead = change(result.central[i]);
+    const double behind = change(result.bend[i]);
+    result.central[i] = (ahead - behind) / 2;
+    result.bend[i] = (ahead + behind) / 2;
   }
   return result;
+}
+
+double Line::analytic_across(double step, Terms weights) const {
+  const auto slope = [&](double to) {
+    return dot(direction_, f_.at(input_, moved(to)).gradient(input_, weights));
+  };
+  double mean = NAN;
+  unless_out_of_domain([&] { mean = (slope(step) + slope(-step)) / 2; });
+  return mean;
 }
 
 }  // namespace spool::detail

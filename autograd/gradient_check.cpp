@@ -31,7 +31,7 @@ GradientReport check_second_order(const Function& f, const detail::CheckedFuncti
                                   const GradientCheckOptions& options) {
   std::vector<Tensor> arguments = first.inputs();
   const std::vector<Tensor> cotangents =
-      first.cotangents(detail::random_weights(first.values().size(), ~options.seed));
+      first.cotangents(detail::random_terms(std::ssize(first.values()), ~options.seed));
   for (const Tensor& cotangent : cotangents) {
     if (cotangent.defined()) arguments.push_back(cotangent);
   }
@@ -63,7 +63,8 @@ GradientReport check_gradients(const Function& f, const std::vector<Tensor>& inp
   GradientReport first = detail::check_jacobian(checked, options);
   if (options.order == 1 || first.verdict == GradientVerdict::wrong) return first;
   GradientReport second = check_second_order(repeatable, checked, options);
-  GradientReport worse = second.verdict > first.verdict || first.passed() ? second : first;
+  const bool second_is_worse = detail::severity(second.verdict) > detail::severity(first.verdict);
+  GradientReport worse = second_is_worse || first.passed() ? second : first;
   worse.max_error = std::fmax(first.max_error, second.max_error);
   return worse;
 }
@@ -98,11 +99,21 @@ std::string to_string(const GradientReport& report) {
   const auto at = [](const Ints& index) { return index.empty() ? "" : " at " + to_string(index); };
   const std::string input =
       report.input_name.empty() ? fmt::format("input {}", report.input) : report.input_name;
-  return fmt::format("{} of order {} for {}{}, output {}{}: analytic {:.9g}, numeric {:.9g}",
-                     report.verdict == GradientVerdict::wrong ? "wrong gradient"
-                                                              : "a kink or tie hides the gradient",
-                     report.order, input, at(report.input_index), report.output,
-                     at(report.output_index), report.analytic, report.numeric);
+  const std::string entry =
+      fmt::format("of order {} for {}{}", report.order, input, at(report.input_index));
+  if (report.ignores_cotangent) {
+    return fmt::format("wrong gradient {}: a rule ignores its cotangent, and gives {:.9g} for 0",
+                       entry, report.analytic);
+  }
+  const std::string values =
+      fmt::format("{}, output {}{}: analytic {:.9g}, numeric {:.9g}", entry, report.output,
+                  at(report.output_index), report.analytic, report.numeric);
+  if (report.verdict == GradientVerdict::wrong) return "wrong gradient " + values;
+  return fmt::format("{} the gradient {}{}",
+                     report.verdict == GradientVerdict::not_smooth
+                         ? "a kink or tie hides"
+                         : fmt::format("{} cannot decide", report.dtype),
+                     values, report.dtype == DType::f32 ? "; check it in f64" : "");
 }
 
 std::ostream& operator<<(std::ostream& out, const GradientReport& report) {

@@ -10,29 +10,33 @@ struct GradientCheckOptions {
   detail::NamedFields named = {};
   /// 2 also checks the gradient of the gradient.
   int order = 1;
-  /// The distance to each side. 0 chooses by dtype, and scales with an element's size above 1.
+  /// The first and largest distance to each side. 0 searches from the input's last bits to beyond
+  /// its size.
   double step = 0;
-  /// An entry passes within `atol + rtol * |numeric|`, beyond the rounding error of the difference.
-  /// A negative value chooses by dtype.
+  /// An entry passes within `atol + rtol * |numeric|`, beyond the measured uncertainty of the
+  /// difference. A negative `rtol` chooses by dtype, and a negative `atol` is 0.
   double rtol = -1;
   double atol = -1;
   /// How many random directions to try for each input. 0 compares whole Jacobians where they are
   /// small, and tries three directions elsewhere.
   int directions = 0;
-  /// For the directions.
+  /// For the directions and the cotangents.
   uint64_t seed = 0;
 };
 
-/// `wrong` means that some entry is outside the tolerance.
 enum class GradientVerdict : uint8_t {
   passed,
-  /// The function has a kink, tie or jump within a step of the point, so differences prove nothing
-  /// there. No wrong entry was found.
+  /// The function has a kink, tie or jump at the point, so differences prove nothing there. No
+  /// wrong entry was found.
   not_smooth,
+  /// Some entry is outside the tolerance, and neither rounding nor a kink explains it.
   wrong,
+  /// Rounding, or kinks near the point, blur the differences at every step. No wrong entry was
+  /// found. In f32, check again in f64.
+  inconclusive,
 };
 
-/// The verdict, and the entry of the Jacobian that is furthest out.
+/// The verdict, and an entry of the Jacobian that shows it.
 struct GradientReport {
   GradientVerdict verdict = GradientVerdict::passed;
   int order = 1;
@@ -48,6 +52,10 @@ struct GradientReport {
   double numeric = 0;
   /// The largest absolute difference over all entries that were compared.
   double max_error = 0;
+  /// The precision of that comparison: f32 if the input or any output is.
+  DType dtype = DType::f64;
+  /// Whether the fault is a gradient, `analytic`, that came from cotangents of zero.
+  bool ignores_cotangent = false;
 
   bool passed() const { return verdict == GradientVerdict::passed; }
 };
@@ -56,7 +64,8 @@ struct GradientReport {
 std::string to_string(const GradientReport& report);
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
 
-/// Checks every floating output of `f` against every f32 or f64 input. f64 is much more telling.
+/// Checks every floating output of `f` against every f32 or f64 input, under random cotangents.
+/// The verdict does not depend on the scale of `f`. f64 decides much that f32 cannot.
 /// Parameters that `f` assigns to, running statistics and generators included, stay as they were.
 GradientReport check_gradients(const Function& f, const Tensor& x,
                                const GradientCheckOptions& options = {});
