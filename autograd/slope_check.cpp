@@ -248,9 +248,12 @@ class SlopeCheck {
     const double averaging = std::sqrt(line_.direction().size());
     const double rounding =
         rounding_ + std::abs(proof.slope) * rungs_.front().step / 16 / averaging;
+    const bool noisy = finest.doubt * step > 8 * rounding;
     const double width = step * averaging;
-    return finest.doubt * step > 8 * rounding &&
-           (width > coarse_step || width * unit > (single ? coarse_step : coarse_step / 100));
+    if (!single) return noisy && (width > coarse_step || width * unit > coarse_step / 100);
+    // In f32 the rounding of a sum can hide the stairs of its terms.
+    return (noisy || averaging > 1) &&
+           width * std::max(1.0, unit) > (noisy ? coarse_step / 10 : coarse_step);
   }
 
   Line& line_;
