@@ -111,7 +111,7 @@ std::string to_string(const GradientReport& report) {
   if (report.verdict == GradientVerdict::wrong) return "wrong gradient " + values;
   return fmt::format("{} the gradient {}{}",
                      report.verdict == GradientVerdict::not_smooth
-                         ? "a kink or tie hides"
+                         ? "a kink, tie or overflow hides"
                          : fmt::format("{} cannot decide", report.dtype),
                      values, report.dtype == DType::f32 ? "; check it in f64" : "");
 }

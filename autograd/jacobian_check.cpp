@@ -193,34 +193,36 @@ class InputCheck {
     }
   }
 
-  /// A gradient that is not finite is wrong if the function is smooth there. Its element is left
-  /// out of the other checks, which it would spoil.
+  /// A gradient that is not finite is wrong if the function is finite and smooth there. Its element
+  /// is left out of the other checks, which it would spoil.
   void check_finite() {
-    const Sparse weights = random_terms(std::ssize(f_.values()), seed(0) + 1);
-    Sparse finite = weights;
-    std::erase_if(finite,
-                  [&](const Term& term) { return !std::isfinite(f_.values()[term.index]); });
-    const Values gradient = f_.gradient(input_, finite);
+    const Values& values = f_.values();
+    Sparse weights = random_terms(std::ssize(values), seed(0) + 1);
+    const bool all_finite = std::erase_if(weights, [&](const Term& term) {
+                              return !std::isfinite(values[term.index]);
+                            }) == 0;
+    const auto nan = std::ranges::find_if(values, [](double y) { return std::isnan(y); });
+    if (nan != values.end() || weights.empty()) {
+      keep({{GradientVerdict::not_smooth, NAN, NAN, 0},
+            -1,
+            nan == values.end() ? 0 : nan - values.begin()});
+    }
+    const Values gradient = f_.gradient(input_, weights);
     int looks = 8;
     for (int64_t element = 0; element < std::ssize(x_); ++element) {
       left_out_[element] = !std::isfinite(gradient[element]);
       if (!left_out_[element] || is_wrong() || looks-- <= 0) continue;
       const Term along{element, scale(element)};
       Line line = line_along({&along, 1});
-      const bool wrong = judge(line, weights, gradient[element], tolerance(0, 0)).verdict ==
-                         GradientVerdict::wrong;
+      const bool wrong =
+          all_finite && judge(line, weights, gradient[element], tolerance(0, 0)).verdict ==
+                            GradientVerdict::wrong;
       const Values& change = line.first().central;
-      const int64_t output =
-          std::ranges::max_element(change, {}, [](double y) { return std::abs(y); }) -
-          change.begin();
-      keep({{wrong ? GradientVerdict::wrong : GradientVerdict::not_smooth, gradient[element],
-             change[output] / (line.first().step * along.weight), 0},
-            element,
-            output});
+      const auto most = std::ranges::max_element(change, {}, [](double y) { return std::abs(y); });
+      const SlopeFinding slope{wrong ? GradientVerdict::wrong : GradientVerdict::not_smooth,
+                               gradient[element], *most / (line.first().step * along.weight), 0};
+      keep({slope, element, most - change.begin()});
     }
-    const auto nan = std::ranges::find_if(f_.values(), [](double y) { return std::isnan(y); });
-    if (nan != f_.values().end())
-      keep({{GradientVerdict::not_smooth, NAN, NAN, 0}, -1, nan - f_.values().begin()});
   }
 
   /// Whether a gradient is only what rounding leaves of zero, as for a bias before a batch norm.
@@ -252,10 +254,16 @@ class InputCheck {
   Finding along(Line& line, Terms weights, const Values& gradient, double& size) {
     const double analytic = dot(line.direction(), gradient);
     size = norm(line.direction(), gradient);
+    // A larger cotangent can overflow a gradient that was finite.
+    if (!std::isfinite(analytic))
+      return {{GradientVerdict::inconclusive, analytic, NAN, precision_.step},
+              -1,
+              weights.front().index};
     const double atol = precision_.atol + precision_.rtol * size;
     SlopeFinding slope = judge(line, weights, analytic, tolerance(size, atol));
-    if (slope.verdict == GradientVerdict::inconclusive && size > 0 &&
-        is_rounding(line, weights, gradient)) {
+    const bool undecided =
+        slope.verdict != GradientVerdict::passed && slope.verdict != GradientVerdict::wrong;
+    if (undecided && size > 0 && is_rounding(line, weights, gradient)) {
       size = 0;
       slope = judge(line, weights, 0, tolerance(0, atol));
       slope.analytic = analytic;

@@ -80,9 +80,14 @@ class SlopeCheck {
     return std::isfinite(slope) ? tolerance_.atol + tolerance_.rtol * std::abs(slope) : -1;
   }
 
+  bool is_mirrored(const Estimate& at) const {
+    return std::signbit(analytic_) != std::signbit(at.slope) && analytic_ != 0 &&
+           std::abs(at.slope + analytic_) <= error(at.slope) / 8 + at.doubt;
+  }
+
   /// Cancellation loses a slope's digits, but does not turn it round.
-  double forgiven(double slope) const {
-    return allowed(slope) + (analytic_ * slope < 0 ? 0 : tolerance_.cancellation);
+  double forgiven(const Estimate& at) const {
+    return allowed(at.slope) + (is_mirrored(at) ? 0 : tolerance_.cancellation);
   }
 
   SlopeFinding finding(GradientVerdict verdict, const Estimate& at) const {
@@ -109,7 +114,7 @@ class SlopeCheck {
   bool is_kinked(int rung) const {
     return std::abs(rungs_[rung].bend) > tolerance_.goal &&
            (is_level(rung, 3, [](const Quotients& q) { return q.bend; }) ||
-            (rung == 0 && is_level(0, 5, [](const Quotients& q) { return q.central * q.step; })));
+            (rung == 0 && is_level(0, 7, [](const Quotients& q) { return q.central * q.step; })));
   }
 
   /// Richardson's estimate from `rung` and the next, or NaN past the ladder's end.
@@ -148,7 +153,7 @@ class SlopeCheck {
       if (rung < kink_ && is_kinked(rung)) kink_ = rung;
       const double off = error(at.slope);
       if (suspects_.empty()) confirmed_below_ = off > 2 * closest;
-      if (rung < kink_ && off > forgiven(slope) + 3 * at.doubt && rung + 2 < std::ssize(rungs_) &&
+      if (rung < kink_ && off > forgiven(at) + 3 * at.doubt && rung + 2 < std::ssize(rungs_) &&
           std::abs(rungs_[rung + 2].central - slope) <= off / 4) {
         suspects_.push_back(at);
       }
@@ -161,7 +166,7 @@ class SlopeCheck {
     const Estimate* best = nullptr;
     for (const Estimate& at : estimates_) {
       if (at.rung < kink_ && at.doubt <= (best ? best->doubt : largest_doubt + tolerance_.atol) &&
-          error(at.slope) <= forgiven(at.slope) + at.doubt) {
+          error(at.slope) <= forgiven(at) + at.doubt) {
         best = &at;
       }
     }
@@ -237,7 +242,7 @@ class SlopeCheck {
   /// The jumps of a `floor` add up to a slope that its rule rightly lacks. They show as a mismatch
   /// that only coarse steps can see, and never as the slope's mirror image.
   bool may_be_jumps(const Estimate& proof) const {
-    if (std::abs(proof.slope + analytic_) < error(proof.slope) / 8) return false;
+    if (is_mirrored(proof)) return false;
     const Estimate& finest = suspects_.front();
     const double step = rungs_[finest.rung].step;
     const double unit = std::abs(line_.direction().front().weight);

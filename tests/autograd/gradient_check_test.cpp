@@ -213,6 +213,14 @@ TEST_CASE("kinks at half of a large input do not hide a wrong rule") {
   }
 }
 
+TEST_CASE("a masked output is passed over, but an overflow neither passes nor is wrong") {
+  const Tensor mask = tensor<double>({0, -INFINITY});
+  const Tensor x = tensor<double>({1, 1000});
+  CHECK(verdict_on([&](const Tensor& t) { return t * t + mask; }, x) == GradientVerdict::passed);
+  const Function overflowing = [](const Tensor& t) { return sum(exp(t)); };
+  CHECK(verdict_on(overflowing, x) == GradientVerdict::not_smooth);
+}
+
 TEST_CASE("a step that leaves the function's domain is set aside") {
   const auto f = [](const Tensor& x) { return cholesky(x - 1); };
   CHECK(check_gradients(f, tensor<double>({1 + 1e-6}, {1, 1})).passed());

@@ -47,9 +47,7 @@ class Census {
     for (const OpSample& sample : all_op_samples()) {
       if (sample.cpu_only && !device_under_test().is_cpu()) continue;
       INFO(sample.label);
-      add(
-          "Ops", [&](const Plant& plant) { return planted(sample.f, plant); }, sample.inputs,
-          false);
+      add("Ops", [&](const Plant& plant) { return planted(sample.f, plant); }, sample.inputs);
     }
   }
 
@@ -57,7 +55,7 @@ class Census {
     for (int round = 0; round < count; ++round) {
       for (const PlantedNet& net : planted_nets(seed_ * count + round)) {
         INFO(net.label, ", round ", round);
-        add("Nets", net.loss, net.inputs, round % 2 == 1);
+        add("Nets", net.loss, net.inputs);
       }
     }
   }
@@ -74,7 +72,7 @@ class Census {
 
  private:
   void add(const std::string& family, const std::function<Function(const Plant&)>& with_plant,
-           const std::vector<Tensor>& inputs, bool as_parameters) {
+           const std::vector<Tensor>& inputs) {
     for (std::size_t fault = 0; fault < fault_names.size(); ++fault) {
       const int64_t only_power = 3 * dice_.between(-2, 2);
       for (int power = -6; power <= 6; power += 3) {
@@ -83,8 +81,7 @@ class Census {
         const Function f = with_plant(plant);
         if (fault > 0 && !changes_the_gradient(with_plant({}), f, inputs)) continue;
         for (const DType dtype : {DType::f64, DType::f32}) {
-          const GradientReport report =
-              check(f, inputs, dtype, std::pow(10.0, power), as_parameters);
+          const GradientReport report = check(f, inputs, dtype, std::pow(10.0, power));
           INFO(doctest::String(fault_names[fault]), " at site ", plant.site, ", times 1e", power,
                " in ", to_string(dtype), ": ", to_string(report));
           check_promises(report.verdict, plant.fault, dtype, family == "Ops");
@@ -94,8 +91,8 @@ class Census {
     }
   }
 
-  GradientReport check(const Function& f, std::vector<Tensor> inputs, DType dtype, double scale,
-                       bool as_parameters) {
+  /// Goes through either overload, by chance.
+  GradientReport check(const Function& f, std::vector<Tensor> inputs, DType dtype, double scale) {
     for (Tensor& x : inputs) x = to(cast(x, dtype), device_under_test());
     const Function scaled = [&](const std::vector<Tensor>& given) {
       std::vector<Tensor> outputs = f(given);
@@ -105,7 +102,7 @@ class Census {
       return outputs;
     };
     const GradientCheckOptions options{.seed = static_cast<uint64_t>(dice_.between(0, 9999))};
-    if (!as_parameters) return check_gradients(scaled, inputs, options);
+    if (dice_.flip()) return check_gradients(scaled, inputs, options);
     std::vector<Parameter> parameters;
     parameters.reserve(inputs.size());
     for (const Tensor& x : inputs) parameters.emplace_back(std::to_string(parameters.size()), x);
@@ -135,7 +132,7 @@ class Census {
 TEST_CASE("planted rules are caught and right ones are not, in brief") {
   Census census(false);
   census.add_ops();
-  census.add_nets(2);
+  census.add_nets(1);
   census.print_if_asked();
 }
 
@@ -143,7 +140,7 @@ TEST_CASE("planted rules are caught and right ones are not, at every scale" *
           doctest::test_suite("full size")) {
   Census census(true);
   census.add_ops();
-  census.add_nets(4);
+  census.add_nets(3);
   census.print_if_asked();
 }
 

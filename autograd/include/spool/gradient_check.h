@@ -26,8 +26,8 @@ struct GradientCheckOptions {
 
 enum class GradientVerdict : uint8_t {
   passed,
-  /// The function has a kink, tie or jump at the point, so differences prove nothing there. No
-  /// wrong entry was found.
+  /// The function has a kink, tie or jump at the point, or is not finite, so differences prove
+  /// nothing there. No wrong entry was found.
   not_smooth,
   /// Some entry is outside the tolerance, and neither rounding nor a kink explains it.
   wrong,
