@@ -129,6 +129,11 @@ Line::Line(const CheckedFunction& f, int input, Terms direction, const StepRange
       range_(steps),
       first_(&ladder_.emplace_back(across(steps.first))) {}
 
+const Differences& Line::farthest() {
+  if (!farthest_) farthest_ = across(range_.largest);
+  return *farthest_;
+}
+
 bool Line::widen() {
   // With an irrational ratio, the steps' rounding errors do not fall in line.
   const double ratio = std::exp(++widenings_);

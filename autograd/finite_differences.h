@@ -88,6 +88,8 @@ class Line {
   /// By rising step.
   const std::deque<Differences>& ladder() const { return ladder_; }
   const Differences& first() const { return *first_; }
+  /// At the largest step of the range, which need not be on the ladder.
+  const Differences& farthest();
 
   /// Adds a step at each end of the ladder. False once it spans the range.
   bool widen();
@@ -108,6 +110,7 @@ class Line {
   int widenings_ = 0;
   std::deque<Differences> ladder_;
   const Differences* first_;
+  std::optional<Differences> farthest_;
 };
 
 }  // namespace spool::detail

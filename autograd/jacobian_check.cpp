@@ -250,8 +250,9 @@ class InputCheck {
            std::ranges::any_of(moves, is_unsettled, std::negate());
   }
 
-  /// Sets `size` to that of the slope's terms, or to 0 if they vanish.
-  Finding along(Line& line, Terms weights, const Values& gradient, double& size) {
+  /// Sets `size` to that of the slope's terms, or to 0 if they vanish. To confirm that takes every
+  /// step, unless an earlier direction has done so.
+  Finding along(Line& line, Terms weights, const Values& gradient, bool vanished, double& size) {
     const double analytic = dot(line.direction(), gradient);
     size = norm(line.direction(), gradient);
     // A larger cotangent can overflow a gradient that was finite.
@@ -260,12 +261,15 @@ class InputCheck {
               -1,
               weights.front().index};
     const double atol = precision_.atol + precision_.rtol * size;
-    SlopeFinding slope = judge(line, weights, analytic, tolerance(size, atol));
+    SlopeTolerance for_zero = tolerance(0, atol);
+    if (vanished) for_zero.goal = INFINITY;
+    SlopeFinding slope =
+        judge(line, weights, analytic, size > 0 ? tolerance(size, atol) : for_zero);
     const bool undecided =
         slope.verdict != GradientVerdict::passed && slope.verdict != GradientVerdict::wrong;
     if (undecided && size > 0 && is_rounding(line, weights, gradient)) {
       size = 0;
-      slope = judge(line, weights, 0, tolerance(0, atol));
+      slope = judge(line, weights, 0, for_zero);
       slope.analytic = analytic;
     }
     return {slope, -1, weights.front().index};
@@ -306,7 +310,8 @@ class InputCheck {
       if (weights.empty()) continue;
       const Values gradient = f_.gradient(input_, weights);
       double size = 0;
-      const Finding finding = along(line, weights, gradient, size);
+      const Finding finding =
+          along(line, weights, gradient, trial > 0 && sizes_[output] == 0, size);
       const double each = size / std::sqrt(direction.size());
       const double usual = each / std::abs(weights.front().weight);
       // One trial's terms may cancel by chance, but they all vanish only if the gradient does.

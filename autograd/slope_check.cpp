@@ -42,7 +42,8 @@ class SlopeCheck {
     const Quotients first = quotients(line_.first());
     // Agreement is no accident, unless it is that of a zero with a step too small to show.
     if (error(first.central) <= allowed(first.central) &&
-        (analytic_ != 0 || rounding_ / first.step <= tolerance_.goal + tolerance_.atol)) {
+        (analytic_ != 0 || rounding_ / first.step <= tolerance_.goal + tolerance_.atol ||
+         is_constant())) {
       return {GradientVerdict::passed, analytic_, first.central, first.step};
     }
     do {
@@ -97,6 +98,11 @@ class SlopeCheck {
   Quotients quotients(const Differences& across) const {
     return {across.step, dot(weights_, across.central) / across.step,
             dot(weights_, across.bend) / across.step};
+  }
+
+  bool is_constant() const {
+    const Quotients far = quotients(line_.farthest());
+    return far.central == 0 && far.bend == 0;
   }
 
   /// Whether `size` stands clear of rounding, and is level from `rung` over `count` rungs.

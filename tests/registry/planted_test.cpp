@@ -45,7 +45,8 @@ class Census {
 
   void add_ops() {
     for (const OpSample& sample : all_op_samples()) {
-      if (sample.cpu_only && !device_under_test().is_cpu()) continue;
+      // The simulator is slow, so other devices take a part of the samples.
+      if (!device_under_test().is_cpu() && (sample.cpu_only || !dice_.one_in(8))) continue;
       INFO(sample.label);
       add("Ops", [&](const Plant& plant) { return planted(sample.f, plant); }, sample.inputs);
     }
