@@ -352,8 +352,15 @@ class InputCheck {
   /// Looks apart at the elements that the others drown. Where f32 cannot show even their sign,
   /// f64 may.
   void check_faint_elements(Sparse direction, Terms weights, const Values& gradient, double each) {
-    check_uphill(faint_part(direction, gradient), weights, gradient, each,
-                 precision_.dtype == DType::f32);
+    const Sparse faint = faint_part(direction, gradient);
+    const auto stays_faint = [&] {
+      // One cotangent can cancel an element's gradient by chance.
+      Sparse other = random_terms(std::ssize(weights), seed(-2));
+      for (Term& term : other) term.index = weights[term.index].index;
+      return norm(faint, f_.gradient(input_, other)) < each * std::sqrt(faint.size()) / 20;
+    };
+    check_uphill(faint, weights, gradient, each,
+                 precision_.dtype == DType::f32 && !faint.empty() && stays_faint());
     std::erase_if(direction, [&](const Term& term) { return gradient[term.index] != 0; });
     check_uphill(direction, weights, gradient, each);
   }

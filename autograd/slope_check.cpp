@@ -100,6 +100,9 @@ class SlopeCheck {
             dot(weights_, across.bend) / across.step};
   }
 
+  /// About how far a step of 1 moves an element.
+  double unit() const { return std::abs(line_.direction().front().weight); }
+
   bool is_constant() const {
     const Quotients far = quotients(line_.farthest());
     return far.central == 0 && far.bend == 0;
@@ -214,6 +217,14 @@ class SlopeCheck {
     return proof;
   }
 
+  /// Whether an output that never moves may have rounded `slope` away. The tail of a curve does so
+  /// on coarser stairs than a straight line does.
+  bool may_be_saturated(double slope) const {
+    const double step = rungs_.back().step;
+    if (size_ == 0 || slope * step < size_ * std::sqrt(epsilon_of(dtype_))) return true;
+    return slope * step < size_ / 100 && error(line_.analytic_across(step, weights_)) > slope / 4;
+  }
+
   /// Rounding inside the function, as in `(x + 1e6) - 1e6`, can swallow small steps whole. The
   /// slope that they miss comes back as a stair, where a true change of slope is continuous.
   /// Gives the stair's height, or 0.
@@ -225,11 +236,8 @@ class SlopeCheck {
     };
     const auto outside = std::find_if(rungs_.begin() + at.rung + 2, rungs_.end(), departs);
     const bool flat = at.slope == 0;
-    if (outside == rungs_.end()) {
-      // A saturated output may stay on one stair throughout.
-      const double missing = off * rungs_.back().step;
-      return flat && (size_ == 0 || missing < size_ / 100) ? missing : 0;
-    }
+    if (outside == rungs_.end())
+      return flat && may_be_saturated(off) ? off * rungs_.back().step : 0;
     const auto comes_back = [&](const Quotients& q) { return error(q.central) < off / 2; };
     if (!flat && std::none_of(outside, rungs_.end(), comes_back)) return 0;
 
@@ -241,7 +249,9 @@ class SlopeCheck {
     }
     const double jump = std::abs(far.central - near.central) * far.step;
     const bool continuous = !(jump > off * far.step / 1000 + 2 * at.doubt * rungs_[at.rung].step);
-    const bool too_coarse = dtype_ == DType::f64 && std::min(jump, far.step) > coarse_step;
+    const double width = jump / off * std::min(1.0, unit());
+    const bool too_coarse =
+        dtype_ == DType::f64 && width > coarse_step && (!flat || jump > coarse_step);
     return continuous || too_coarse ? 0 : std::max(jump, off * far.step);
   }
 
@@ -251,9 +261,8 @@ class SlopeCheck {
     if (is_mirrored(proof)) return false;
     const Estimate& finest = suspects_.front();
     const double step = rungs_[finest.rung].step;
-    const double unit = std::abs(line_.direction().front().weight);
     const bool single = dtype_ == DType::f32;
-    if (single && (confirmed_below_ || rungs_.front().step * unit > coarse_step)) return true;
+    if (single && (confirmed_below_ || rungs_.front().step * unit() > coarse_step)) return true;
     // The smallest step is some sixteen times the input's own rounding. Both that and the stairs
     // average out over many elements.
     const double averaging = std::sqrt(line_.direction().size());
@@ -261,10 +270,10 @@ class SlopeCheck {
         rounding_ + std::abs(proof.slope) * rungs_.front().step / 16 / averaging;
     const bool noisy = finest.doubt * step > 8 * rounding;
     const double width = step * averaging;
-    if (!single) return noisy && (width > coarse_step || width * unit > coarse_step / 100);
+    if (!single) return noisy && (width > coarse_step || width * unit() > coarse_step / 100);
     // In f32 the rounding of a sum can hide the stairs of its terms.
     return (noisy || averaging > 1) &&
-           width * std::max(1.0, unit) > (noisy ? coarse_step / 10 : coarse_step);
+           width * std::max(1.0, unit()) > (noisy ? coarse_step / 10 : coarse_step);
   }
 
   Line& line_;
