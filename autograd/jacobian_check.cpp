@@ -78,7 +78,7 @@ Sparse faint_part(Sparse terms, const Values& values) {
   const auto size = [&](const Term& term) { return std::abs(term.weight * values[term.index]); };
   std::erase_if(terms, [&](const Term& term) { return !std::isnormal(size(term)); });
   if (terms.empty()) return {};
-  std::ranges::stable_sort(terms, {}, size);
+  std::ranges::sort(terms, {}, size);
   const double faint =
       std::min(norm(terms, values) / std::sqrt(terms.size()), size(terms.back())) / 100;
   const auto quarter = terms.begin() + (std::ssize(terms) + 3) / 4;
