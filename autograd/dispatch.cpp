@@ -120,10 +120,12 @@ void check_call(OpType& type, Inputs inputs) {
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs) {
   ThreadState& state = this_thread();
-  const bool has_history = std::ranges::any_of(inputs, [](const Tensor& x) {
-    return (TensorAccess::stamp(x) | TensorAccess::tape(x)) != 0;
+  const bool is_stamped = std::ranges::any_of(inputs, [&](const Tensor& x) {
+    const uint64_t tape = TensorAccess::tape(x);
+    return TensorAccess::stamp(x) != 0 || (tape != 0 && !state.issued(tape));
   });
-  if (has_history &&
+  // Otherwise no tape can have missed an input, since every second run has a journal.
+  if ((is_stamped || state.journal) &&
       std::ranges::any_of(specs, [](const TensorSpec& spec) { return is_floating(spec.dtype); })) {
     for_each_visible(state, [&](Recording& recording) {
       for (const Tensor& x : inputs) recording.admit(x);
@@ -148,7 +150,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
   } else {
     forward();
   }
-  if (has_history) stamp_outputs(state, inputs, outputs);
+  if (is_stamped) stamp_outputs(state, inputs, outputs);
   for_each_visible(state,
                    [&](Recording& recording) { recording.record(type, op, inputs, outputs); });
 }

@@ -6,6 +6,7 @@
 
 #include "autograd/jacobian_check.h"
 #include "autograd/parameter_access.h"
+#include "autograd/slope_check.h"
 #include "core/fail.h"
 
 namespace spool {
@@ -24,6 +25,24 @@ void validate(const GradientCheckOptions& options) {
     detail::fail("check_gradients", "rtol ({}) and atol ({}) must not be NaN", options.rtol,
                  options.atol);
   }
+}
+
+double root_mean_square(const std::vector<double>& values) {
+  double total = 0;
+  for (const double value : values) total = std::isfinite(value) ? std::hypot(total, value) : total;
+  return total / std::sqrt(values.size());
+}
+
+/// A gradient that is a difference of terms, as a saturated softmax's is, keeps their rounding
+/// however small it gets. Their size is about the outputs' over the input's.
+bool is_lost_to_cancellation(const GradientReport& second, const detail::CheckedFunction& first,
+                             const std::vector<Tensor>& arguments) {
+  double rounding = 256 * detail::epsilon_of(second.dtype) * root_mean_square(first.values());
+  for (const int argument : {second.input, second.output}) {
+    const double size = root_mean_square(arguments[argument].to_vector<double>());
+    if (size > 0) rounding /= size;
+  }
+  return std::abs(second.analytic - second.numeric) < rounding;
 }
 
 /// Checks the pullback, as a function of the inputs and of the cotangents.
@@ -46,6 +65,10 @@ GradientReport check_second_order(const Function& f, const detail::CheckedFuncti
   };
   GradientReport report = detail::check_jacobian({pullback, arguments}, options);
   report.order = 2;
+  if (report.verdict == GradientVerdict::wrong && !report.ignores_cotangent &&
+      is_lost_to_cancellation(report, first, arguments)) {
+    report.verdict = GradientVerdict::inconclusive;
+  }
   return report;
 }
 

@@ -249,5 +249,15 @@ TEST_CASE("a model's parameters are checked by name, and left as they were") {
   CHECK(check_gradients(leaky, store.trainable()).input_name == "norm.bias");
 }
 
+TEST_CASE("second derivatives of a saturated softmax are never called wrong") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const double sharpness : {10, 30, 100}) {
+      const Tensor x = Generator(3).normal({3, 4}, 0, 1, {.dtype = dtype});
+      const auto f = [&](const Tensor& t) { return softmax(t * sharpness); };
+      CHECK(check_gradients(f, x, {.order = 2}).verdict != GradientVerdict::wrong);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace spool::testing

@@ -60,7 +60,7 @@ class StorageRef {
 class Tensor {
  public:
   /// An undefined tensor, as a moved-from one is. Using it throws.
-  Tensor() = default;
+  Tensor() noexcept {}  // With `= default`, g++ clears it by a slow string instruction.
 
   /// False for a default-made or moved-from tensor. Every other member throws for one.
   bool defined() const { return storage_.get() != nullptr; }
