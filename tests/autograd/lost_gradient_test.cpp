@@ -83,7 +83,7 @@ TEST_CASE("recompute refuses a function whose captures have changed") {
   CHECK_REFUSED(slope_at(f, 1), "recompute", "another result");
 
   const Tensor table =
-      to(where(arange(256) < 200, random_tensor({502, 256}, 1, DType::f64), -INFINITY),
+      to(where(arange(256) < 200, random_tensor({488, 256}, 1, DType::f64), -INFINITY),
          device_under_test());
   for (const DType dtype : {DType::f64, DType::bf16}) {
     const auto reordered = [&](const Tensor& x) {
