@@ -11,12 +11,15 @@ int main(int argc, char** argv) {
   settings.workloads = SPOOL_WORKLOADS;
   int threads = 0;
   bool avx2 = false;
+  std::string precision = "f32";
 
   CLI::App app("Times workloads: each op with its gradients, and whole training steps.");
   app.add_option("NAME", settings.names, "Workloads to run; all of them unless given");
   app.add_option("--workloads", settings.workloads, "A JSON file like bench/workloads.json");
   app.add_option("--device", settings.device, "cpu, cuda or cuda:N");
   app.add_option("--threads", threads, "CPU threads; every core unless given");
+  app.add_option("--precision", precision, "What products may round their operands to")
+      ->check(CLI::IsMember({"f32", "bf16"}));
   app.add_option("--seconds", settings.seconds, "How long to repeat each workload")
       ->check(CLI::Range(0.0, 3600.0));
   app.add_flag("--avx2", avx2, "Use nothing wider than AVX2");
@@ -29,6 +32,7 @@ int main(int argc, char** argv) {
 
   try {
     if (avx2) bench::hold_to_avx2();
+    if (precision == "bf16") settings.precision = spool::Precision::bf16;
     spool::set_num_threads(threads);
     bench::report(settings);
   } catch (const spool::Error& error) {

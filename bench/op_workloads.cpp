@@ -30,15 +30,16 @@ PoolOptions pool_options(const Spec& spec) {
 }
 
 template <class Options>
-Options conv_options(const Spec& spec) {
+Options conv_options(const Spec& spec, Precision precision) {
   return {.strides = spec.ints("stride", 1),
           .dilations = spec.ints("dilation", 1),
           .padding = padding_of(spec),
           .layout = layout_of(spec),
-          .groups = spec.ints("groups", 1)[0]};
+          .groups = spec.ints("groups", 1)[0],
+.precision = precision};
 }
 
-Call call_of(const Spec& spec) {
+Call call_of(const Spec& spec, Precision precision) {
   using T = const Tensor&;
   const std::string op = spec.text("op");
   const Shape input = spec.ints("input");
@@ -55,13 +56,13 @@ Call call_of(const Spec& spec) {
     return unary([block](T x) { return batch_to_space(x, block); });
   }
   if (op == "conv") {
-    return binary([o = conv_options<ConvOptions>(spec)](T x, T w) { return conv(x, w, o); });
+    return binary([o = conv_options<ConvOptions>(spec, precision)](T x, T w) { return conv(x, w, o); });
   }
   if (op == "conv_transpose") {
-    const auto o = conv_options<ConvTransposeOptions>(spec);
+    const auto o = conv_options<ConvTransposeOptions>(spec, precision);
     return binary([o](T x, T w) { return conv_transpose(x, w, o); });
   }
-  if (op == "matmul") return binary([](T a, T b) { return matmul(a, b); });
+  if (op == "matmul") return binary([=](T a, T b) { return matmul(a, b, {.precision = precision}); });
   if (op == "add") return binary([](T a, T b) { return a + b; });
   if (op == "mul") return binary([](T a, T b) { return a * b; });
   if (op == "transpose") return unary([a = spec.ints("axes")](T x) { return transpose(x, a); });
@@ -98,8 +99,8 @@ double bytes_of(const std::vector<Tensor>& inputs, const Tensor& output, bool is
 
 }  // namespace
 
-Workload op_workload(const Spec& spec, const TensorOptions& options) {
-  const auto [f, shapes] = call_of(spec);
+Workload op_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
+  const auto [f, shapes] = call_of(spec, precision);
   const Generator random(1);
   Workload workload;
   std::vector<Tensor> inputs;

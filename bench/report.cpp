@@ -19,12 +19,12 @@ DType dtype_of_spec(const Spec& spec) {
   return name == "f32" ? DType::f32 : DType::f64;
 }
 
-Workload make_workload(const Spec& spec, Device device) {
+Workload make_workload(const Spec& spec, Device device, Precision precision) {
   try {
     const TensorOptions options{.dtype = dtype_of_spec(spec), .device = device};
     const std::string op = spec.text("op");
-    if (op == "train") return training_workload(spec, options);
-    return op == "chain" ? chain_workload(spec, options) : op_workload(spec, options);
+    if (op == "train") return training_workload(spec, options, precision);
+    return op == "chain" ? chain_workload(spec, options) : op_workload(spec, options, precision);
   } catch (const Error& error) {
     throw Error(spec.name(), error.what());
   }
@@ -41,19 +41,19 @@ void dump(Workload workload, const std::string& path) {
   save_safetensors(path, workload.inputs);
 }
 
-void print_json(const std::vector<Spec>& specs, Device device, double seconds) {
+void print_json(const std::vector<Spec>& specs, Device device, Precision precision, double seconds) {
   auto milliseconds = nlohmann::ordered_json::object();
   for (const Spec& spec : specs) {
     milliseconds[spec.name()] =
-        1e3 * median_seconds(make_workload(spec, device).run, device, seconds);
+        1e3 * median_seconds(make_workload(spec, device, precision).run, device, seconds);
   }
   fmt::print("{}\n", milliseconds.dump());
 }
 
-void print_profiles(const std::vector<Spec>& specs, Device device) {
+void print_profiles(const std::vector<Spec>& specs, Device device, Precision precision) {
   constexpr int repeats = 10;
   for (const Spec& spec : specs) {
-    const Workload workload = make_workload(spec, device);
+    const Workload workload = make_workload(spec, device, precision);
     median_seconds(workload.run, device, 0);
     const Profiler profiler;
     for (int repeat = 0; repeat < repeats; ++repeat) workload.run();
@@ -66,7 +66,7 @@ std::string rate_columns(double amount, double seconds, double ceiling) {
   return fmt::format("{:9.1f} {:5.0f}%", amount / seconds / 1e9, 100 * amount / seconds / ceiling);
 }
 
-void print_table(const std::vector<Spec>& specs, Device device, double seconds) {
+void print_table(const std::vector<Spec>& specs, Device device, Precision precision, double seconds) {
   const Ceilings ceilings = measure_ceilings(device);
   fmt::print(
       "{}\nCeilings: {:.0f} GFLOP/s in f32, {:.1f} GB/s. Winograd's algorithm and caches "
@@ -78,7 +78,7 @@ void print_table(const std::vector<Spec>& specs, Device device, double seconds) 
   fmt::print("{:{}} {:>10} {:>9} {:>6} {:>9} {:>6}\n", "workload", width, "ms", "GFLOP/s", "share",
              "GB/s", "share");
   for (const Spec& spec : specs) {
-    const Workload workload = make_workload(spec, device);
+    const Workload workload = make_workload(spec, device, precision);
     const double time = median_seconds(workload.run, device, seconds);
     const double arithmetic = ceilings.flops_per_second * 4 / size_of(dtype_of_spec(spec));
     fmt::print("{:{}} {:10.3f} {} {}\n", spec.name(), width, 1e3 * time,
@@ -95,13 +95,13 @@ void report(const Settings& settings) {
   const Device device(settings.device);
   if (!settings.dump.empty()) {
     if (specs.size() != 1) throw Error("--dump", "needs the name of one workload");
-    dump(make_workload(specs.front(), device), settings.dump);
+    dump(make_workload(specs.front(), device, settings.precision), settings.dump);
   } else if (settings.profile) {
-    print_profiles(specs, device);
+    print_profiles(specs, device, settings.precision);
   } else if (settings.json) {
-    print_json(specs, device, settings.seconds);
+    print_json(specs, device, settings.precision, settings.seconds);
   } else {
-    print_table(specs, device, settings.seconds);
+    print_table(specs, device, settings.precision, settings.seconds);
   }
 }
 

@@ -1,6 +1,8 @@
 // Runs the workloads and prints what the flags ask for.
 #pragma once
 
+#include <spool/precision.h>
+
 #include <string>
 #include <vector>
 
@@ -10,6 +12,7 @@ struct Settings {
   std::string workloads;
   std::vector<std::string> names;
   std::string device = "cpu";
+  spool::Precision precision = spool::Precision::f32;
   double seconds = 1;
   bool json = false;
   bool profile = false;

@@ -40,11 +40,11 @@ Sequential make_model(const std::string& name, const Scope& scope, const Shape& 
 
 }  // namespace
 
-Workload training_workload(const Spec& spec, const TensorOptions& options) {
+Workload training_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
   const Generator random(1);
   const Tensor images = random.normal(spec.ints("input"), 0, 1, options);
   const Tensor labels = random.integers({images.dim(0)}, 0, classes, {.device = options.device});
-  const ParameterStore store({.dtype = options.dtype, .device = options.device, .seed = 1});
+  const ParameterStore store({.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
   const Sequential model = make_model(spec.text("model"), store.root(), images.shape());
 
   Workload workload;

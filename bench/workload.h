@@ -18,12 +18,12 @@ struct Workload {
 };
 
 /// An op's forward pass, and the gradients of all its inputs for a given cotangent.
-Workload op_workload(const Spec& spec, const TensorOptions& options);
+Workload op_workload(const Spec& spec, const TensorOptions& options, Precision precision);
 
 /// Many tiny ops in a row, and their gradient.
 Workload chain_workload(const Spec& spec, const TensorOptions& options);
 
 /// A whole training step: forward, cross-entropy, backward and Adam.
-Workload training_workload(const Spec& spec, const TensorOptions& options);
+Workload training_workload(const Spec& spec, const TensorOptions& options, Precision precision);
 
 }  // namespace bench

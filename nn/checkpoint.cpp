@@ -27,6 +27,7 @@ using detail::StrictReader;
 namespace {
 
 constexpr int checkpoint_version = 2;
+constexpr const char* precision_key = "precision";
 
 std::string optimizer_prefix(std::size_t index) { return fmt::format("optimizer/{}/", index); }
 std::string loader_prefix(std::size_t index) { return fmt::format("loader/{}/", index); }
@@ -82,8 +83,10 @@ struct Snapshot {
   }
 };
 
-Metadata settings_of(const CheckpointOptions& run) {
-  Metadata settings;
+Metadata settings_of(const ParameterStore& store, const CheckpointOptions& run) {
+  const StoreOptions options = store.options();
+  const bool rounds = options.precision == Precision::bf16 && options.dtype == DType::f32;
+  Metadata settings = {{precision_key, rounds ? "bf16" : "f32"}};
   for (const auto& [key, value] : run.settings) {
     settings["setting/" + detail::as_utf8(key)] = detail::as_utf8(value);
   }
@@ -167,12 +170,15 @@ std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
   return prefixes;
 }
 
-void compare_settings(StrictReader& reader, Metadata saved, const CheckpointOptions& run) {
+void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore& store, const CheckpointOptions& run) {
   saved.erase(checkpoint_version_key);
   for (const std::string& prefix : kinds_passed_over(run)) {
     std::erase_if(saved, [&](const auto& setting) { return setting.first.starts_with(prefix); });
   }
-  Metadata present = settings_of(run);
+  Metadata present = settings_of(store, run);
+  saved.try_emplace(precision_key, "f32");
+  // Without an optimiser nothing resumes, and weights serve in either precision.
+  if (run.optimizers.empty()) saved[precision_key] = present[precision_key];
   for (const auto& [key, then] : saved) present.try_emplace(key, "not set");
   for (const auto& [key, now] : present) {
     const std::string& then = saved.try_emplace(key, "not set").first->second;
@@ -275,7 +281,7 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
     NnAccess::state(*options.metrics).with_all([&](const auto& all) { put_metrics(tensors, all); });
   }
   std::move(origin).attach_to(tensors);
-  Metadata metadata = settings_of(options);
+  Metadata metadata = settings_of(store, options);
   metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
   save_safetensors(path, tensors, metadata);
 }
@@ -288,7 +294,7 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   const int version = checked_version(path, file);
 
   StrictReader reader(std::move(file.tensors));
-  compare_settings(reader, std::move(file.metadata), options);
+  compare_settings(reader, std::move(file.metadata), store, options);
   const std::vector<ParameterStore::Entry> entries = store.entries();
   const std::vector<Tensor> values = detail::take_entries(reader, entries, "store/");
   const std::set<std::string> frozen = take_frozen(reader, entries);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "autograd/exact_products.h"
 #include "autograd/sweep.h"
 #include "devices/kernels/copy.h"
 #include "ops/building_blocks.h"
@@ -24,9 +25,10 @@ struct ConvPlan {
   KernelWindow at;
   Shape filter_shape;
   int64_t groups;
+  Precision precision;
   bool masked = false;
 
-  ConvPlan for_gradient() const { return {at, filter_shape, groups, true}; }
+  ConvPlan for_gradient() const { return {at, filter_shape, groups, precision, true}; }
   Tensor output(const Tensor& x, const Tensor& filter) const;
   Tensor filter_grad(const Tensor& x, const Tensor& dy) const;
   /// Gives one of `call`'s inputs the input gradient, added to what it has in the same pass.
@@ -42,7 +44,8 @@ struct ConvPlan {
             .a = data_of(call.input(0)),
             .b = data_of(call.input(1)),
             .result = call.output_data(),
-            .masked = masked};
+            .masked = masked,
+.precision = ExactProducts::granted(precision, call.input(0).dtype())};
   }
 };
 
@@ -192,7 +195,7 @@ bool mixes_large_planes(const ConvPlan& plan, const Layout& layout) {
 Tensor mix_planes(const Tensor& x, const Tensor& filter, const ConvOptions& options,
                   int64_t pixels) {
   const Tensor weights = transpose(reshape(filter, {filter.dim(-2), filter.dim(-1)}));
-  Tensor y = matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}));
+  Tensor y = matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}), {.precision = options.precision});
   if (options.bias.defined()) y = std::move(y) + unsqueeze(options.bias, 1);
   Ints shape = x.shape();
   shape[1] = filter.dim(-1);
@@ -217,7 +220,7 @@ Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options) {
   const char* const name = detail::ConvOp::name;
   const detail::WindowFrame frame(detail::WindowGeometry(name, x.shape(), filter.shape(), options));
   detail::require_conv_dtypes(name, x, filter, options.bias);
-  const detail::ConvOp op{{frame.kernel(), filter.shape(), options.groups},
+  const detail::ConvOp op{{frame.kernel(), filter.shape(), options.groups, options.precision},
                           options.activation == Activation::relu};
   if (detail::mixes_large_planes(op.plan, options.layout)) {
     return detail::mix_planes(x, filter, options, op.plan.at.window.input_pixels());
@@ -234,7 +237,7 @@ Tensor conv_input_grad(const Tensor& filter, const Tensor& dy, const Shape& inpu
   const detail::WindowFrame frame(
       detail::WindowGeometry::of_gradient(name, input_shape, filter.shape(), dy.shape(), options));
   detail::require_conv_dtypes(name, filter, dy);
-  const detail::ConvPlan plan{frame.kernel(), filter.shape(), options.groups};
+  const detail::ConvPlan plan{frame.kernel(), filter.shape(), options.groups, options.precision};
   const detail::ConvInputGradOp op{plan.for_gradient()};
   return frame.input_from_kernel(apply_op(op, frame.output_to_kernel(dy), filter));
 }
@@ -245,7 +248,7 @@ Tensor conv_filter_grad(const Tensor& x, const Tensor& dy, const Shape& filter_s
   const detail::WindowFrame frame(
       detail::WindowGeometry::of_gradient(name, x.shape(), filter_shape, dy.shape(), options));
   detail::require_conv_dtypes(name, x, dy);
-  const detail::ConvPlan plan{frame.kernel(), filter_shape, options.groups};
+  const detail::ConvPlan plan{frame.kernel(), filter_shape, options.groups, options.precision};
   return plan.filter_grad(frame.input_to_kernel(x), frame.output_to_kernel(dy));
 }
 
@@ -254,7 +257,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvTranspose
   const detail::WindowFrame frame(
       detail::WindowGeometry::transposed(name, x.shape(), filter.shape(), options));
   detail::require_conv_dtypes(name, x, filter, options.bias);
-  const detail::ConvInputGradOp op{{frame.kernel(), filter.shape(), options.groups}};
+  const detail::ConvInputGradOp op{{frame.kernel(), filter.shape(), options.groups, options.precision}};
   Tensor y =
       apply_op(op, detail::pad_up_to(frame.output_to_kernel(x), frame.kernel().output), filter);
   if (options.bias.defined()) y += options.bias;

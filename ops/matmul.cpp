@@ -3,6 +3,7 @@
 #include <spool/arrange.h>
 #include <spool/linalg.h>
 
+#include "autograd/exact_products.h"
 #include "ops/building_blocks.h"
 #include "ops/checks.h"
 #include "ops/families.h"
@@ -20,6 +21,7 @@ struct MatmulOp {
   bool transpose_b = false;
   bool fuse_relu = false;
   bool masked = false;
+  Precision precision = Precision::f32;
 
   TensorSpec infer(Inputs inputs) const {
     const Tensor& a = inputs[0];
@@ -40,7 +42,7 @@ struct MatmulOp {
           y.device,
           kernels::Matmul{y.dtype, y.shape.numel() / (m * n), m, n, k,
                           operand(call.input(0), transpose_a), operand(call.input(1), transpose_b),
-                          call.output_data(), data_of(bias), fuse_relu, masked});
+                          call.output_data(), data_of(bias), fuse_relu, masked, ExactProducts::granted(precision, y.dtype)});
     } else if (bias.defined()) {
       call.set_output(0, broadcast_to(fuse_relu ? relu(bias) : bias, y.shape));
     } else {
@@ -72,9 +74,9 @@ struct MatmulOp {
     if (call.input_count() > 2 && call.wants(2)) give(2, dy);
   }
 
-  static Tensor gradient(const Tensor& a, bool a_transposed, const Tensor& b, bool b_transposed) {
+  Tensor gradient(const Tensor& a, bool a_transposed, const Tensor& b, bool b_transposed) const {
     return apply_op(
-        MatmulOp{.transpose_a = a_transposed, .transpose_b = b_transposed, .masked = true}, a, b);
+        MatmulOp{.transpose_a = a_transposed, .transpose_b = b_transposed, .masked = true, .precision = precision}, a, b);
   }
 
   static kernels::Matmul::Operand operand(const Tensor& x, bool transposed) {
@@ -83,9 +85,8 @@ struct MatmulOp {
 };
 
 /// x [..., k] times the matrix `weight`, as one product of all x's rows.
-Tensor multiply_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, bool fuse_relu) {
+Tensor multiply_rows(const MatmulOp& op, const Tensor& x, const Tensor& weight, const Tensor& bias = {}) {
   const auto multiply = [&](const Tensor& rows) {
-    const MatmulOp op{.fuse_relu = fuse_relu};
     return bias.defined() ? apply_op(op, rows, weight, bias) : apply_op(op, rows, weight);
   };
   if (x.rank() == 2) return multiply(x);
@@ -95,10 +96,10 @@ Tensor multiply_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, 
   return reshape(multiply(reshape(x, {rows, x.dim(-1)})), result);
 }
 
-Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
-  if (b.rank() == 2) return multiply_rows(a, b, {}, false);
+Tensor multiply_matrices(const MatmulOp& op, const Tensor& a, const Tensor& b) {
+  if (b.rank() == 2) return multiply_rows(op, a, b);
   const Shape batch = common_batch(MatmulOp::name, a.shape(), b.shape());
-  return apply_op(MatmulOp{}, a.rank() == 2 ? a : with_batch(a, batch), with_batch(b, batch));
+  return apply_op(op, a.rank() == 2 ? a : with_batch(a, batch), with_batch(b, batch));
 }
 
 }  // namespace
@@ -107,7 +108,9 @@ OpTypes matmul_ops() { return op_types<MatmulOp>(); }
 
 }  // namespace detail
 
-Tensor matmul(const Tensor& a, const Tensor& b) {
+Tensor matmul(const Tensor& a, const Tensor& b) { return matmul(a, b, {}); }
+
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
   constexpr const char* op = "matmul";
   detail::require_same_dtype(op, a, b);
   detail::require_float(op, a);
@@ -123,9 +126,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
                  "rows; does one need a transpose?",
                  a.shape(), b.shape(), a.dim(-1), inner);
   }
-  if (b.rank() == 1) return squeeze(detail::multiply_rows(a, unsqueeze(b, 1), {}, false), -1);
-  if (a.rank() == 1) return squeeze(detail::multiply_matrices(unsqueeze(a, 0), b), -2);
-  return detail::multiply_matrices(a, b);
+  const detail::MatmulOp product{.precision = options.precision};
+  if (b.rank() == 1) return squeeze(detail::multiply_rows(product, a, unsqueeze(b, 1)), -1);
+  if (a.rank() == 1) return squeeze(detail::multiply_matrices(product, unsqueeze(a, 0), b), -2);
+  return detail::multiply_matrices(product, a, b);
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options) {
@@ -149,9 +153,9 @@ Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& option
                    weight.shape(), weight.dim(1));
     }
   }
-  const bool fuse_relu = options.activation == Activation::relu;
-  return detail::activate(detail::multiply_rows(x, weight, options.bias, fuse_relu),
-                          fuse_relu ? Activation::none : options.activation);
+  const detail::MatmulOp product{.fuse_relu = options.activation == Activation::relu, .precision = options.precision};
+  return detail::activate(detail::multiply_rows(product, x, weight, options.bias),
+                          product.fuse_relu ? Activation::none : options.activation);
 }
 
 }  // namespace spool

@@ -32,6 +32,8 @@ endfunction()
 
 spool_add_test_folder(core)
 spool_add_test_folder(devices)
+# It includes itself once for each instruction set.
+set_source_files_properties(devices/bf16_twin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 spool_add_test_folder(autograd)
 spool_add_test_folder(ops case_runner)
 # Apart from the tests that register ops of their own.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <spool/precision.h>
+
 #include "devices/kernels/window.h"
 
 namespace spool::kernels {
@@ -28,6 +30,7 @@ struct Conv {
   bool accumulate = false;     ///< input_grad only: adds to what `result` holds.
   /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
   bool masked = false;
+  Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.
 };
 
 /// How many elements a convolution's arrays have.

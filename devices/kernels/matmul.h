@@ -1,5 +1,7 @@
 #pragma once
 
+#include <spool/precision.h>
+
 #include "core/elements.h"
 
 namespace spool::kernels {
@@ -25,6 +27,7 @@ struct Matmul {
   bool relu = false;
   /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
   bool masked = false;
+  Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.
 };
 
 }  // namespace spool::kernels

@@ -47,6 +47,8 @@ Flags parse_flags(int argc, char** argv) {
   number("--threads", flags.threads, 0, 1024,
          "CPU threads; by default every core, or a rank's share");
   text("--device", flags.device, "NAME", "cpu, cuda or cuda:1");
+  text("--precision", flags.precision, "NAME", "f32, or bf16 to let products round their operands")
+      ->check(CLI::IsMember({"f32", "bf16"}).description(""));
   app.add_flag("--augment", flags.augment, "Mirror half of the training images");
   app.add_flag("--sync-batch-norm", flags.sync_batch_norm,
                "Under mpirun, normalise over all ranks");

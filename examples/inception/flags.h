@@ -14,6 +14,7 @@ struct Flags {
   int64_t seed = 0;
   int threads = 0;
   std::string device = "cpu";
+  std::string precision = "f32";
   bool augment = false;
   bool sync_batch_norm = false;
   std::string save_weights;

@@ -78,6 +78,9 @@ class Function : public detail::TakesTensorList {
   /// These pick Spool's function where C has one of the same name: `grad(sin)`.
   Function(Tensor (*fn)(Tensor)) : Function([fn](const Tensor& x) { return fn(x); }) {}
   Function(Tensor (*fn)(const Tensor&)) : Function([fn](const Tensor& x) { return fn(x); }) {}
+  /// This one picks the overload without options: `grad(matmul)`.
+  Function(Tensor (*fn)(const Tensor&, const Tensor&))
+      : Function([fn](const Tensor& a, const Tensor& b) { return fn(a, b); }) {}
   // Moving copies, so that no Function is ever empty.
   Function(const Function&) = default;
   Function& operator=(const Function&) = default;

@@ -41,15 +41,55 @@ void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_
 /// lie very far apart each need a page of their own.
 constexpr bool is_awkward_step(int64_t bytes) { return bytes % 256 == 0 || bytes > 2048; }
 
+bool is_far(int64_t rows, int64_t row_bytes) {
+  constexpr double cached_bytes = 512 << 10;
+  return static_cast<double>(rows) * static_cast<double>(row_bytes) > cached_bytes;
+}
+static int64_t E(const char* n, int64_t d) { const char* v = getenv(n); return v ? atoi(v) : d; }
+
+/// Both operands are copied as they are rounded, the left one once for each block of columns.
+template <class T>
+Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
+  constexpr int64_t bytes = sizeof(T);
+  const int64_t panel_width = kernels.panel_width(c.columns);
+  const int64_t band = kernels.tile_rows(panel_width);
+  const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
+  const int64_t most_depth = left_is_transposed ? E("TD", 256) : E("D", most_block_depth);
+
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
+  Cut rows = {c.rows(), left_is_transposed ? std::lcm(band, kernels.lanes) : band};
+  Cut columns = {c.columns, panel_width};
+  rows.limit(left_is_transposed ? E("TR", 288) : E("R", 96));
+  columns.limit(kernels.cache_bytes * E("C", 8) / 16 / 2 / std::min(most_depth, chunk.total));
+  share_out({{{rows, c.rows() >= 512 && !left_is_transposed ? 0.3 : E("RP", 10) / 10.0}, {columns, 1}, {chunk, double(E("CP", 10))}}}, c.count,
+            0.5 / kernels.lanes, 4 * least_task_work);
+
+  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
+  return {.rows = rows.size,
+          .columns = columns.size,
+          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), 2 * kernels.lanes),
+          .chunk = chunk.size,
+          .row_blocks = rows.parts(),
+          .column_blocks = columns.parts(),
+          .chunks = chunk.parts(),
+          .panel_width = panel_width,
+          .band = band,
+          .task_work = rows.size * chunk.size / 2 * divide_up(columns.size, kernels.lanes),
+          .right_access = rows.parts() > E("PO", 4) ? RightAccess::packed_once : RightAccess::packed_by_task,
+          .packs_left = false,
+          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
+          .fetches_result = fetches_result};
+}
+
 }  // namespace
 
 // A band of the left operand stays in a first-level cache of 32 KiB, and the right operand's block
 // in about half of the second-level cache.
 template <class T>
 Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
+  if (c.rounds()) return choose_bf16_blocking(c, kernels);
   constexpr int64_t bytes = sizeof(T);
   constexpr int64_t near_bytes = 512;
-  constexpr double cached_bytes = 512 << 10;
   const int64_t panel_width = kernels.panel_width(c.columns);
   const int64_t band = kernels.tile_rows(panel_width);
 
@@ -85,10 +125,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
 
   RightAccess access = rows.parts() > 4 ? RightAccess::packed_once : RightAccess::packed_by_task;
   if (right_in_place) access = RightAccess::in_place;
-  const auto is_far = [](int64_t height, int64_t width) {
-    return static_cast<double>(height) * static_cast<double>(width * bytes) > cached_bytes;
-  };
-  const bool fetches_result = is_far(c.rows(), c.columns);
+  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
           .columns = columns.size,
           .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), column_run),
@@ -101,7 +138,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
           .task_work = rows.size * chunk.size * divide_up(columns.size, kernels.lanes),
           .right_access = access,
           .packs_left = packs_left,
-          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth()),
+          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
           .fetches_result = fetches_result};
 }
 

@@ -1,9 +1,11 @@
 #include "devices/cpu/product/contraction.h"
 
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "core/memory.h"
+#include "devices/cpu/product/bf16.h"
 #include "devices/cpu/product/blocking.h"
 #include "devices/cpu/product/tasks.h"
 
@@ -42,15 +44,17 @@ struct Job {
   /// [chunks, count, rows, columns], or null if there is one chunk.
   T* partials = nullptr;
 
+  /// The rows that `depth` takes in a panel.
+  int64_t packed_rows(int64_t depth) const { return whole.rounds() ? divide_up(depth, 2) : depth; }
   int64_t packed_size(int64_t depth, int64_t columns) const {
-    return depth * round_up(columns, blocking.panel_width);
+    return packed_rows(depth) * round_up(columns, blocking.panel_width);
   }
   Panels<T> panels_at(T* data, int64_t depth) const {
-    return {data, blocking.panel_width, blocking.panel_width, depth * blocking.panel_width};
+    return {data, blocking.panel_width, blocking.panel_width, packed_rows(depth) * blocking.panel_width};
   }
-  Panels<T> packed_panels(int64_t index) const {
-    return panels_at(packed_right + index * packed_size(whole.depth(), whole.columns),
-                     whole.depth());
+  Panels<T> packed_panels(int64_t index, int64_t depth, int64_t column) const {
+    T* data = packed_right + index * packed_size(whole.depth(), whole.columns);
+    return panels_at(data, whole.depth()).from(packed_rows(depth), column);
   }
   Epilogue<T> epilogue(int64_t index, int64_t column) const {
     Epilogue<T> shifted = whole.epilogue;
@@ -60,6 +64,13 @@ struct Job {
 
   void pack_right(int64_t index, Span depth, Span columns, const Panels<T>& to) const {
     const auto& right = whole.right;
+    if constexpr (std::is_same_v<T, float>) {
+      if (whole.rounds()) {
+        const Grid all_columns = {{whole.columns, right.column_step}};
+        round_right({right.data + index * right.stride, all_columns, right.depth, columns, depth}, to);
+        return;
+      }
+    }
     const T* data = right.data + index * right.stride + columns.first * right.column_step;
     const int64_t step = right.depth.inner().step;
     const auto pack = [&](Span run, int64_t offset) {
@@ -87,6 +98,12 @@ class Worker {
     const Blocking& blocking = job.blocking;
     if (blocking.right_access == RightAccess::packed_by_task) {
       right_copy_.emplace(job.packed_size(blocking.depth, blocking.columns));
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      if (job.whole.rounds()) {
+        multiply_ = bf16_kernels()->multiply;
+        rounded_left_.emplace(job.whole.left, blocking.rows, blocking.depth);
+      }
     }
     if (blocking.packs_left) {
       const int64_t lanes = job.kernels.lanes;
@@ -122,10 +139,10 @@ class Worker {
       depth = {depth.end(), std::min(blocking.depth, chunk.end() - depth.end())};
       const bool is_last = depth.end() == chunk.end();
       if (blocking.looks_ahead) plan_lookaheads(index, rows, columns, chunk, depth);
-      job_.kernels.multiply(
+      multiply_(
           {.rows = rows.count,
            .columns = columns.count,
-           .depth = depth.count,
+           .depth = job_.packed_rows(depth.count),
            .left = left_block(index, rows, depth),
            .right = right_block(index, depth, columns),
            .result = result + columns.first,
@@ -152,7 +169,7 @@ class Worker {
       other = result_ahead(index, rows, columns);
     }
     const int64_t advances =
-        job_.kernels.advances(rows.count, columns.count, depth.count, blocking.panel_width);
+        job_.kernels.advances(rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
     lookaheads_ = {Lookahead(left_ahead(index, rows, depth, next), advances),
                    Lookahead(other, advances)};
   }
@@ -176,6 +193,7 @@ class Worker {
   Region<T> left_ahead(int64_t index, Span rows, Span depth, Span next) const {
     const auto& left = job_.whole.left;
     const T* data = left.data + index * left.stride;
+    if (rounded_left_) return next_rounded(data, rows, depth, next);
     if (left.depth.is_line() && left.depth.inner().step == 1) {
       return band_ahead(data + depth.first, left.rows, rows, depth.count);
     }
@@ -186,11 +204,31 @@ class Worker {
             left.depth.inner().step};
   }
 
+  /// A rounded block is read whole before its tiles start, so they fetch the next one.
+  Region<T> next_rounded(const T* data, Span rows, Span depth, Span next) const {
+    const auto& left = job_.whole.left;
+    if (next.count == 0) {
+      rows = {rows.end(), std::min(rows.count, left.rows.size() - rows.end())};
+      next = {depth.first / job_.blocking.chunk * job_.blocking.chunk, job_.blocking.depth};
+      next.count = std::min(next.count, left.depth.size() - next.first);
+    }
+    if (rows.count <= 0 || next.count <= 0 || getenv("NOLA")) return {};
+    const T* first = data + left.rows.offset(rows.first) + left.depth.offset(next.first);
+    if (left.rows.is_line() && left.depth.is_line()) {
+      if (left.depth.inner().step == 1) return {first, next.count, rows.count, left.rows.inner().step};
+      return {first, rows.count, next.count, left.depth.inner().step};
+    }
+    // Patches overlap, so they cover most of what lies between their first element and their last.
+    const T* last = data + left.rows.offset(rows.end() - 1) + left.depth.offset(next.end() - 1);
+    if (last - first > rows.count * next.count) return {};
+    return {first, last - first};
+  }
+
   Region<T> right_ahead(int64_t index, Span next, Span columns) const {
     const auto& right = job_.whole.right;
     if (job_.packed_right) {
-      const Panels<T> panels = job_.packed_panels(index).from(next.first, columns.first);
-      return {panels.data, next.count * panels.width, divide_up(columns.count, panels.width),
+      const Panels<T> panels = job_.packed_panels(index, next.first, columns.first);
+      return {panels.data, job_.packed_rows(next.count) * panels.width, divide_up(columns.count, panels.width),
               panels.panel_step};
     }
     if (!right.depth.is_line()) return {};
@@ -204,6 +242,9 @@ class Worker {
   Gathered<T> left_block(int64_t index, Span rows, Span depth) {
     const auto& left = job_.whole.left;
     const T* data = left.data + index * left.stride;
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounded_left_) return rounded_left_->round({data, left.rows, left.depth, rows, depth});
+    }
     if (left_copy_) {
       pack_left(data, rows, depth, left_copy_->data());
       data = left_copy_->data();
@@ -243,7 +284,7 @@ class Worker {
       return panels.read_only();
     }
     if (job_.packed_right) {
-      return job_.packed_panels(index).from(depth.first, columns.first).read_only();
+      return job_.packed_panels(index, depth.first, columns.first).read_only();
     }
     const auto& right = job_.whole.right;
     const int64_t width = job_.blocking.panel_width;
@@ -253,12 +294,14 @@ class Worker {
   }
 
   const Job<T>& job_;
+  void (*multiply_)(const Block<T>&) = job_.kernels.multiply;
   OffsetList<most_block_rows> left_rows_;
   OffsetList<most_block_depth> left_depth_;
   OffsetList<most_block_rows> result_rows_;
   std::array<Lookahead, 2> lookaheads_;
   std::optional<detail::Scratch<T>> left_copy_;
   std::optional<detail::Scratch<T>> right_copy_;
+  std::optional<RoundedLeft> rounded_left_;
 };
 
 template <class T>
@@ -275,7 +318,7 @@ void pack_whole_right(const Job<T>& job) {
       const Span depth_span = part_of(whole.depth(), depth, by_rows ? task % parts : 0);
       const Span column_span = part_of(whole.columns, columns, by_rows ? 0 : task % parts);
       job.pack_right(task / parts, depth_span, column_span,
-                     job.packed_panels(task / parts).from(depth_span.first, column_span.first));
+                     job.packed_panels(task / parts, depth_span.first, column_span.first));
     }
   });
 }

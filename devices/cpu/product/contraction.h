@@ -1,6 +1,8 @@
 // The general matrix product that matmul and every pass of direct convolution come down to.
 #pragma once
 
+#include <spool/precision.h>
+
 #include "devices/cpu/product/tile.h"
 
 namespace spool::cpu::product {
@@ -35,9 +37,12 @@ struct Contraction {
   Result result;
   Epilogue<T> epilogue = {};
   int64_t bias_stride = 0;
+  /// bf16 is an order: the caller has seen from `bf16_time_share` that it can run, and pays.
+  Precision precision = Precision::f32;
 
   int64_t rows() const { return left.rows.size(); }
   int64_t depth() const { return left.depth.size(); }
+  bool rounds() const { return precision == Precision::bf16; }
 };
 
 /// Runs it on all threads. The bits of the result do not depend on how many there are.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/memory.h"
+#include "devices/cpu/product/bf16.h"
 #include "devices/cpu/product/blocking.h"
 #include "devices/cpu/product/tasks.h"
 #include "devices/cpu/tuned.h"
@@ -33,9 +34,11 @@ Matrices<T> matrices_of(const kernels::Matmul::Operand& operand, int64_t rows, i
 }
 
 template <class T>
-void multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>& a, const Matrices<T>& b) {
+kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>& a, const Matrices<T>& b) {
   // One right matrix for the whole batch makes one tall product.
   const int64_t stacked = b.batch_stride == 0 ? kernel.batch : 1;
+  const bool rounds = std::is_same_v<T, float> && kernel.precision == Precision::bf16 &&
+                      bf16_time_share(stacked * kernel.m, kernel.n, kernel.k, a.column_step == 1 ? kernel.k : kernel.m) < 1;
   contract<T>(
       {.count = kernel.batch / stacked,
        .columns = kernel.n,
@@ -45,7 +48,9 @@ void multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>& a, cons
                 a.batch_stride},
        .right = {b.data, {{kernel.k, b.row_step}}, b.column_step, b.batch_stride},
        .result = {static_cast<T*>(kernel.y), {{stacked * kernel.m, kernel.n}}, kernel.m * kernel.n},
-       .epilogue = {.bias = static_cast<const T*>(kernel.bias), .relu = kernel.relu}});
+       .epilogue = {.bias = static_cast<const T*>(kernel.bias), .relu = kernel.relu},
+.precision = rounds ? Precision::bf16 : Precision::f32});
+  return rounds ? "tiles_bf16" : "tiles";
 }
 
 /// The dot product of each row of `many` with each row of `few`. Both have adjacent columns.
@@ -148,11 +153,9 @@ kernels::Path run_matmul(const kernels::Matmul& kernel) {
     // A column is also a row, which fills the tile's vectors.
     kernels::Matmul swapped = kernel;
     std::swap(swapped.m, swapped.n);
-    multiply_in_tiles(swapped, b.transposed(), a.transposed());
-  } else {
-    multiply_in_tiles(kernel, a, b);
+    return multiply_in_tiles(swapped, b.transposed(), a.transposed());
   }
-  return "tiles";
+  return multiply_in_tiles(kernel, a, b);
 }
 
 }  // namespace

@@ -62,8 +62,16 @@ class Band {
   int64_t moved_ = 0;
 };
 
+/// The tile's arithmetic on f32 and f64. bf16-inl.h describes the other kind.
+struct PlainInstructions {
+  template <class V>
+  static HWY_INLINE V add_products(V sums, V left, V right) {
+    return hn::MulAdd(left, right, sums);
+  }
+};
+
 /// A matrix of `rows` by `vectors` sums, held in registers.
-template <class T, int rows, int vectors>
+template <class T, class Instructions, int rows, int vectors>
 class Tile {
  public:
   /// Covers whole bands of `rows`, and panels that all have `vectors`.
@@ -155,7 +163,7 @@ class Tile {
         const Vector<T> repeated = hn::Set(d, element(r));
         SPOOL_UNROLL
         for (int v = 0; v < vectors; ++v) {
-          sums_[r][v] = hn::MulAdd(repeated, factors[v], sums_[r][v]);
+          sums_[r][v] = Instructions::add_products(sums_[r][v], repeated, factors[v]);
         }
       }
     };
@@ -210,33 +218,33 @@ class Tile {
 
 /// Covers the rows from `first` on with the tallest tiles that fit. Two of middling height beat a
 /// tall one and one too low to keep the multipliers busy.
-template <class T, int rows, int vectors>
+template <class T, class Instructions, int rows, int vectors>
 HWY_INLINE void multiply_rows(const product::Block<T>& block, int64_t first, product::Span columns,
                               const T* panel) {
   int64_t count = (block.rows - first) / rows * rows;
   if (rows == 6 && count > 0 && block.rows - first - count == 2) count -= rows;
-  if (count > 0) Tile<T, rows, vectors>::run(block, {first, count}, columns, panel);
+  if (count > 0) Tile<T, Instructions, rows, vectors>::run(block, {first, count}, columns, panel);
   if constexpr (rows > 1) {
     constexpr int fewer = std::min(rows - 1, 4);
     if (first + count < block.rows) {
-      multiply_rows<T, fewer, vectors>(block, first + count, columns, panel);
+      multiply_rows<T, Instructions, fewer, vectors>(block, first + count, columns, panel);
     }
   }
 }
 
 /// Covers `columns`, whose panels are `width` wide, with the narrowest tiles that hold one.
-template <class T, int vectors = tile_vectors>
+template <class T, class Instructions, int vectors = tile_vectors>
 HWY_INLINE void multiply_panels(const product::Block<T>& block, int64_t width,
                                 product::Span columns, const T* panel) {
   if constexpr (vectors > 1) {
     if (width <= (vectors - 1) * lane_count<T>) {
-      return multiply_panels<T, vectors - 1>(block, width, columns, panel);
+      return multiply_panels<T, Instructions, vectors - 1>(block, width, columns, panel);
     }
   }
-  multiply_rows<T, product::rows_of_tile(vectors, tile_vectors), vectors>(block, 0, columns, panel);
+  multiply_rows<T, Instructions, product::rows_of_tile(vectors, tile_vectors), vectors>(block, 0, columns, panel);
 }
 
-template <class T>
+template <class T, class Instructions = PlainInstructions>
 void multiply_block(const product::Block<T>& block) {
   const int64_t width = block.right.width;
   // Only the last panel may have fewer vectors.
@@ -245,9 +253,9 @@ void multiply_block(const product::Block<T>& block) {
   for (; wide + width - lane_count<T> < block.columns; wide += width) {
     narrow += block.right.panel_step;
   }
-  if (wide > 0) multiply_panels(block, width, {0, std::min(wide, block.columns)}, block.right.data);
+  if (wide > 0) multiply_panels<T, Instructions>(block, width, {0, std::min(wide, block.columns)}, block.right.data);
   if (wide < block.columns) {
-    multiply_panels(block, block.columns - wide, {wide, block.columns - wide}, narrow);
+    multiply_panels<T, Instructions>(block, block.columns - wide, {wide, block.columns - wide}, narrow);
   }
 }
 

@@ -39,6 +39,8 @@ struct ElementRoutines {
   std::array<Zip, static_cast<size_t>(kernels::BinaryFn::less_equal) + 1> binary;
   Map from_bytes;
   Map from_other_float;
+  std::array<Map, 2> from_short;  ///< f16, then bf16.
+  std::array<Map, 2> to_short;
   Select select;
   Select select_bytes;
   Specials (*find_specials)(const void* x, int64_t count);

@@ -20,6 +20,7 @@
 #include <spool/op.h>
 #include <spool/optimizers.h>
 #include <spool/pool.h>
+#include <spool/precision.h>
 #include <spool/profiler.h>
 #include <spool/progress.h>
 #include <spool/random.h>

@@ -1,6 +1,7 @@
 // Where a model's parameters get their names and first values.
 #pragma once
 
+#include <spool/precision.h>
 #include <spool/random.h>
 #include <spool/tensor_map.h>
 
@@ -92,6 +93,8 @@ struct StoreOptions {
   /// Stores that differ only in this start alike, but their generators draw independently, as the
   /// ranks of one job must. It is not saved.
   int64_t stream = 0;
+  /// For the products of its Linear, Conv and ConvTranspose layers.
+  Precision precision = Precision::f32;
 };
 
 /// All the state of a model, by name. Copies refer to the same store, which threads may share.

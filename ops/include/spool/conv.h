@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/math.h>
+#include <spool/precision.h>
 #include <spool/window.h>
 
 namespace SPOOL_API spool {
@@ -19,6 +20,7 @@ struct ConvOptions {
   /// [out], or undefined for none. The gradient ops refuse this and `activation`.
   Tensor bias = {};
   Activation activation = Activation::none;
+  Precision precision = Precision::f32;
 };
 
 /// Cross-correlation: the filter is not flipped. It is [spatial..., in / groups, out] in every
@@ -46,6 +48,7 @@ struct ConvTransposeOptions {
   Activation activation = Activation::none;
   /// Extra outputs at the end of each spatial dim, fewer than its stride or its dilation.
   Ints output_padding = 0;
+  Precision precision = Precision::f32;
 };
 
 /// The adjoint of `conv` with the same filter, which is therefore [spatial..., out / groups, in].

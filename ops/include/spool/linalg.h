@@ -2,18 +2,26 @@
 #pragma once
 
 #include <spool/math.h>
+#include <spool/precision.h>
 
 namespace SPOOL_API spool {
+
+struct MatmulOptions {
+  detail::NamedFields named = {};
+  Precision precision = Precision::f32;
+};
 
 /// [..., m, k] and [..., k, n] to [..., m, n]. As in NumPy, batch dims broadcast, and either
 /// operand may be a vector.
 Tensor matmul(const Tensor& a, const Tensor& b);
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options);
 
 struct LinearOptions {
   detail::NamedFields named = {};
   /// [out], or undefined for none.
   Tensor bias = {};
   Activation activation = Activation::none;
+  Precision precision = Precision::f32;
 };
 
 /// activation(matmul(x, weight) + bias) in one pass, for x [..., in] and weight [in, out].
