@@ -13,6 +13,8 @@ struct CheckIndices {
   int64_t count;
   int64_t bound;
   const int64_t* indices;
+  /// With a null `noun`, a literal that is the whole message, for indices that are only flags.
+  const char* complaint = nullptr;
 };
 
 /// The first index that a kernel refused.
@@ -37,7 +39,8 @@ struct Gather {
   void* y;
 };
 
-/// y[o, indices[k], i] += updates[o, k, i] in the order of k, for numbers. `extents` are y's.
+/// y[o, indices[k], i] += updates[o, k, i] for numbers. `extents` are y's. Floats are summed in
+/// f64, in the order of k.
 struct ScatterAdd {
   DType dtype;
   AxisExtents extents;
@@ -45,6 +48,12 @@ struct ScatterAdd {
   const int64_t* indices;
   const void* updates;
   void* y;
+};
+
+/// y[i] = i.
+struct Iota {
+  int64_t count;
+  int64_t* y;
 };
 
 }  // namespace spool::kernels

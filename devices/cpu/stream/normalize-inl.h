@@ -21,7 +21,7 @@ struct NormLanes {
     return with_relu ? relu(before_relu(x)) : before_relu(x);
   }
   HWY_INLINE Vector<T> dy_before_relu(Vector<T> x, Vector<T> dy, bool with_relu) const {
-    return with_relu ? hn::IfThenElseZero(hn::Gt(before_relu(x), hn::Zero(Tag<T>())), dy) : dy;
+    return with_relu ? hn::IfThenZeroElse(hn::Le(before_relu(x), hn::Zero(Tag<T>())), dy) : dy;
   }
   HWY_INLINE Vector<T> input_grad(Vector<T> x, Vector<T> dy, bool batch_statistics) const {
     if (batch_statistics) dy = hn::NegMulAdd(centered(x), variance_slope, hn::Sub(dy, mean_slope));
@@ -75,7 +75,12 @@ HWY_INLINE void pass_over_band(const NormJob& job, NormColumns<T>& columns, int6
         store_result(lanes, norm.output(v, job.relu), result + at, stream);
       } else {
         const Vector<T> passed = norm.dy_before_relu(v, lanes.load(d, dy + at), job.relu);
-        if constexpr (sums) pair.add(passed, norm.centered(v));
+        if constexpr (pass == NormPass::fixed_grad) {
+          // An x that is not finite must not count where dy is 0.
+          pair.add(passed, hn::IfThenZeroElse(hn::Eq(passed, hn::Zero(d)), norm.centered(v)));
+        } else if constexpr (sums) {
+          pair.add(passed, norm.centered(v));
+        }
         if constexpr (writes) {
           const Vector<T> dx = norm.input_grad(v, passed, pass == NormPass::input_grad);
           store_result(lanes, dx, result + at, stream);
