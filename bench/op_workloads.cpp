@@ -36,7 +36,7 @@ Options conv_options(const Spec& spec, Precision precision) {
           .padding = padding_of(spec),
           .layout = layout_of(spec),
           .groups = spec.ints("groups", 1)[0],
-.precision = precision};
+          .precision = precision};
 }
 
 Call call_of(const Spec& spec, Precision precision) {
@@ -56,13 +56,15 @@ Call call_of(const Spec& spec, Precision precision) {
     return unary([block](T x) { return batch_to_space(x, block); });
   }
   if (op == "conv") {
-    return binary([o = conv_options<ConvOptions>(spec, precision)](T x, T w) { return conv(x, w, o); });
+    return binary(
+        [o = conv_options<ConvOptions>(spec, precision)](T x, T w) { return conv(x, w, o); });
   }
   if (op == "conv_transpose") {
     const auto o = conv_options<ConvTransposeOptions>(spec, precision);
     return binary([o](T x, T w) { return conv_transpose(x, w, o); });
   }
-  if (op == "matmul") return binary([=](T a, T b) { return matmul(a, b, {.precision = precision}); });
+  if (op == "matmul")
+    return binary([=](T a, T b) { return matmul(a, b, {.precision = precision}); });
   if (op == "add") return binary([](T a, T b) { return a + b; });
   if (op == "mul") return binary([](T a, T b) { return a * b; });
   if (op == "transpose") return unary([a = spec.ints("axes")](T x) { return transpose(x, a); });

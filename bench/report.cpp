@@ -41,7 +41,8 @@ void dump(Workload workload, const std::string& path) {
   save_safetensors(path, workload.inputs);
 }
 
-void print_json(const std::vector<Spec>& specs, Device device, Precision precision, double seconds) {
+void print_json(const std::vector<Spec>& specs, Device device, Precision precision,
+                double seconds) {
   auto milliseconds = nlohmann::ordered_json::object();
   for (const Spec& spec : specs) {
     milliseconds[spec.name()] =
@@ -66,7 +67,8 @@ std::string rate_columns(double amount, double seconds, double ceiling) {
   return fmt::format("{:9.1f} {:5.0f}%", amount / seconds / 1e9, 100 * amount / seconds / ceiling);
 }
 
-void print_table(const std::vector<Spec>& specs, Device device, Precision precision, double seconds) {
+void print_table(const std::vector<Spec>& specs, Device device, Precision precision,
+                 double seconds) {
   const Ceilings ceilings = measure_ceilings(device);
   fmt::print(
       "{}\nCeilings: {:.0f} GFLOP/s in f32, {:.1f} GB/s. Winograd's algorithm and caches "

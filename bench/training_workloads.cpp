@@ -44,7 +44,8 @@ Workload training_workload(const Spec& spec, const TensorOptions& options, Preci
   const Generator random(1);
   const Tensor images = random.normal(spec.ints("input"), 0, 1, options);
   const Tensor labels = random.integers({images.dim(0)}, 0, classes, {.device = options.device});
-  const ParameterStore store({.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
+  const ParameterStore store(
+      {.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
   const Sequential model = make_model(spec.text("model"), store.root(), images.shape());
 
   Workload workload;

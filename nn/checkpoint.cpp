@@ -170,7 +170,8 @@ std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
   return prefixes;
 }
 
-void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore& store, const CheckpointOptions& run) {
+void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore& store,
+                      const CheckpointOptions& run) {
   saved.erase(checkpoint_version_key);
   for (const std::string& prefix : kinds_passed_over(run)) {
     std::erase_if(saved, [&](const auto& setting) { return setting.first.starts_with(prefix); });

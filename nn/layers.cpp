@@ -85,15 +85,20 @@ WeightPlan filter_plan(const Scope& scope, int64_t in, int64_t out, const Option
   });
 }
 
+Precision precision_of(const Scope& scope) {
+  return detail::NnAccess::state(scope).options.precision;
+}
+
 // The op's options that a conv layer's options hold.
 template <class OpOptions, class Options>
-OpOptions op_options(const Options& options) {
+OpOptions op_options(const Scope& scope, const Options& options) {
   return {.strides = options.strides,
           .dilations = options.dilations,
           .padding = options.padding,
           .layout = options.layout,
           .groups = options.groups,
-          .activation = options.activation};
+          .activation = options.activation,
+          .precision = precision_of(scope)};
 }
 
 WeightPlan scale_plan(const char* layer, const Shape& shape, double eps) {
@@ -147,13 +152,15 @@ Linear::Linear(const Scope& scope, int64_t in, int64_t out, const LinearLayerOpt
 
 Tensor Linear::operator()(Tensor x) const {
   return as_layer(scope(), [&] {
-    return linear(x, weight().value(), {.bias = bias_value(), .activation = activation_});
+    return linear(
+        x, weight().value(),
+        {.bias = bias_value(), .activation = activation_, .precision = precision_of(scope())});
   });
 }
 
 Conv::Conv(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& options)
     : WeightedLayer(scope, filter_plan(scope, in, out, options)),
-      options_(op_options<ConvOptions>(options)) {}
+      options_(op_options<ConvOptions>(scope, options)) {}
 
 Tensor Conv::operator()(Tensor x) const {
   ConvOptions options = options_;
@@ -164,7 +171,7 @@ Tensor Conv::operator()(Tensor x) const {
 ConvTranspose::ConvTranspose(const Scope& scope, int64_t in, int64_t out,
                              const ConvTransposeLayerOptions& options)
     : WeightedLayer(scope, filter_plan(scope, in, out, options)),
-      options_(op_options<ConvTransposeOptions>(options)) {
+      options_(op_options<ConvTransposeOptions>(scope, options)) {
   options_.output_padding = options.output_padding;
 }
 

@@ -45,7 +45,7 @@ struct ConvPlan {
             .b = data_of(call.input(1)),
             .result = call.output_data(),
             .masked = masked,
-.precision = ExactProducts::granted(precision, call.input(0).dtype())};
+            .precision = ExactProducts::granted(precision, call.input(0).dtype())};
   }
 };
 
@@ -195,7 +195,8 @@ bool mixes_large_planes(const ConvPlan& plan, const Layout& layout) {
 Tensor mix_planes(const Tensor& x, const Tensor& filter, const ConvOptions& options,
                   int64_t pixels) {
   const Tensor weights = transpose(reshape(filter, {filter.dim(-2), filter.dim(-1)}));
-  Tensor y = matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}), {.precision = options.precision});
+  Tensor y =
+      matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}), {.precision = options.precision});
   if (options.bias.defined()) y = std::move(y) + unsqueeze(options.bias, 1);
   Ints shape = x.shape();
   shape[1] = filter.dim(-1);
@@ -257,7 +258,8 @@ Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvTranspose
   const detail::WindowFrame frame(
       detail::WindowGeometry::transposed(name, x.shape(), filter.shape(), options));
   detail::require_conv_dtypes(name, x, filter, options.bias);
-  const detail::ConvInputGradOp op{{frame.kernel(), filter.shape(), options.groups, options.precision}};
+  const detail::ConvInputGradOp op{
+      {frame.kernel(), filter.shape(), options.groups, options.precision}};
   Tensor y =
       apply_op(op, detail::pad_up_to(frame.output_to_kernel(x), frame.kernel().output), filter);
   if (options.bias.defined()) y += options.bias;

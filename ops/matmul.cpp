@@ -42,7 +42,8 @@ struct MatmulOp {
           y.device,
           kernels::Matmul{y.dtype, y.shape.numel() / (m * n), m, n, k,
                           operand(call.input(0), transpose_a), operand(call.input(1), transpose_b),
-                          call.output_data(), data_of(bias), fuse_relu, masked, ExactProducts::granted(precision, y.dtype)});
+                          call.output_data(), data_of(bias), fuse_relu, masked,
+                          ExactProducts::granted(precision, y.dtype)});
     } else if (bias.defined()) {
       call.set_output(0, broadcast_to(fuse_relu ? relu(bias) : bias, y.shape));
     } else {
@@ -75,8 +76,11 @@ struct MatmulOp {
   }
 
   Tensor gradient(const Tensor& a, bool a_transposed, const Tensor& b, bool b_transposed) const {
-    return apply_op(
-        MatmulOp{.transpose_a = a_transposed, .transpose_b = b_transposed, .masked = true, .precision = precision}, a, b);
+    return apply_op(MatmulOp{.transpose_a = a_transposed,
+                             .transpose_b = b_transposed,
+                             .masked = true,
+                             .precision = precision},
+                    a, b);
   }
 
   static kernels::Matmul::Operand operand(const Tensor& x, bool transposed) {
@@ -85,7 +89,8 @@ struct MatmulOp {
 };
 
 /// x [..., k] times the matrix `weight`, as one product of all x's rows.
-Tensor multiply_rows(const MatmulOp& op, const Tensor& x, const Tensor& weight, const Tensor& bias = {}) {
+Tensor multiply_rows(const MatmulOp& op, const Tensor& x, const Tensor& weight,
+                     const Tensor& bias = {}) {
   const auto multiply = [&](const Tensor& rows) {
     return bias.defined() ? apply_op(op, rows, weight, bias) : apply_op(op, rows, weight);
   };
@@ -153,7 +158,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& option
                    weight.shape(), weight.dim(1));
     }
   }
-  const detail::MatmulOp product{.fuse_relu = options.activation == Activation::relu, .precision = options.precision};
+  const detail::MatmulOp product{.fuse_relu = options.activation == Activation::relu,
+                                 .precision = options.precision};
   return detail::activate(detail::multiply_rows(product, x, weight, options.bias),
                           product.fuse_relu ? Activation::none : options.activation);
 }

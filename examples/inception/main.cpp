@@ -73,7 +73,8 @@ int train(const Flags& flags, const ProcessGroup& group) {
                      .ranks = group.ranks()});
 
   const Precision precision = flags.precision == "bf16" ? Precision::bf16 : Precision::f32;
-  ParameterStore store({.device = device, .seed = seed, .stream = group.rank(), .precision = precision});
+  ParameterStore store(
+      {.device = device, .seed = seed, .stream = group.rank(), .precision = precision});
   const Sequential net = make_net(store.root(), 1, classes);
   if (flags.sync_batch_norm) group.synchronize_batch_norm(store);
 

@@ -115,6 +115,22 @@ TEST_CASE("a bias and a relu after the libraries keep a NaN") {
   }
 }
 
+TEST_CASE("bf16 allows TF32 to a convolution and both its gradients, in f32 only") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    simulation().convolutions.clear();
+    // Without TF32, Spool would sum this filter's gradient itself.
+    const TensorOptions options{.dtype = dtype, .device = simulated_gpu()};
+    const Tensor x = ones({64, 8, 8, 4}, options);
+    grad([](const Tensor& images, const Tensor& filter) {
+      return sum(conv(images, filter, {.precision = Precision::bf16}));
+    })({x, ones({3, 3, 4, 4}, options)});
+    CHECK(simulation().convolutions.size() == 3);
+    for (const cuda::ConvProblem& problem : simulation().convolutions) {
+      CHECK(problem.tf32 == (dtype == DType::f32));
+    }
+  }
+}
+
 TEST_CASE("TF32 is used only when asked for, and only in f32") {
   const auto asks_for_tf32 = [](DType dtype) {
     simulation().convolutions.clear();

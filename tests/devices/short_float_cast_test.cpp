@@ -10,7 +10,8 @@ TEST_CASE("vectorised casts to and from bf16 and f16 have the portable kernel's 
   // Every upper half, with lower ones at and beside both types' ties.
   std::vector<float> values = {1, 2, 3};
   for (uint32_t high = 0; high <= 0xFFFF; ++high) {
-    for (const uint32_t low : {0x0, 0xFFF, 0x1000, 0x1001, 0x3000, 0x4000, 0x6000, 0x7FFF, 0x8000, 0x8001, 0xA000, 0xC000, 0xE000, 0xF000}) {
+    for (const uint32_t low : {0x0, 0xFFF, 0x1000, 0x1001, 0x3000, 0x4000, 0x6000, 0x7FFF, 0x8000,
+                               0x8001, 0xA000, 0xC000, 0xE000, 0xF000}) {
       values.push_back(detail::same_bits<float>(high << 16 | low));
     }
   }
@@ -23,7 +24,8 @@ TEST_CASE("vectorised casts to and from bf16 and f16 have the portable kernel's 
     return expected;
   };
   const Tensor x = tensor(values);
-  for (const DType dtype : {DType::bf16, DType::f16}) checked_cast(checked_cast(x, dtype), DType::f32);
+  for (const DType dtype : {DType::bf16, DType::f16})
+    checked_cast(checked_cast(x, dtype), DType::f32);
 }
 
 }  // namespace spool::testing

@@ -140,6 +140,7 @@ TEST_CASE("inception refuses to resume a different run") {
   space.check_refused("--resume run --epochs 5 --batch-size 2 --seed 010 --augment",
                       {"--epochs was 3", "--batch-size was 128",
                        "--seed was 0 when it was saved, but is now 10", "--augment was off"});
+  space.check_refused("--resume run --precision bf16", {"precision was f32"});
   space.check_refused("--resume run --steps 1", {"at step 2", "--steps"});
   space.check_refused("--resume weights", {"weights", "not a checkpoint"});
   space.check_refused("--resume absent", {"absent"});

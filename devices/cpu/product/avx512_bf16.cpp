@@ -42,7 +42,7 @@ struct Avx512Bf16 {
 const product::Bf16Kernels* avx512_bf16_kernels() {
   // A gain has been measured on AMD's CPUs alone; Intel's issue this instruction less often.
   static const product::Bf16Kernels kernels =
-      bf16_kernels_of<Avx512Bf16>(__builtin_cpu_is("amd") ? 0.55 : 1, 0.5);
+      bf16_kernels_of<Avx512Bf16>(__builtin_cpu_is("amd") ? 0.55 : 1, 0.45);
   return __builtin_cpu_supports("avx512bf16") ? &kernels : nullptr;
 }
 #else

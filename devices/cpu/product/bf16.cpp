@@ -63,7 +63,8 @@ double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run
     return static_cast<double>(a) / static_cast<double>(b);
   };
   const double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
-  const double right = ratio(lanes, rows);
+  // The f32 tile often reads the right operand in place.
+  const double right = 1.5 * ratio(lanes, rows);
   // Storing a sum takes as long in either precision.
   const double storing = ratio(32, depth);
   return kernels->term_cost * (1 + 2 * storing) / (1 + storing) +

@@ -45,7 +45,6 @@ bool is_far(int64_t rows, int64_t row_bytes) {
   constexpr double cached_bytes = 512 << 10;
   return static_cast<double>(rows) * static_cast<double>(row_bytes) > cached_bytes;
 }
-static int64_t E(const char* n, int64_t d) { const char* v = getenv(n); return v ? atoi(v) : d; }
 
 /// Both operands are copied as they are rounded, the left one once for each block of columns.
 template <class T>
@@ -54,15 +53,17 @@ Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& ker
   const int64_t panel_width = kernels.panel_width(c.columns);
   const int64_t band = kernels.tile_rows(panel_width);
   const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
-  const int64_t most_depth = left_is_transposed ? E("TD", 256) : E("D", most_block_depth);
+  const int64_t most_depth = left_is_transposed ? 256 : most_block_depth;
 
   Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
   Cut rows = {c.rows(), left_is_transposed ? std::lcm(band, kernels.lanes) : band};
   Cut columns = {c.columns, panel_width};
-  rows.limit(left_is_transposed ? E("TR", 288) : E("R", 96));
-  columns.limit(kernels.cache_bytes * E("C", 8) / 16 / 2 / std::min(most_depth, chunk.total));
-  share_out({{{rows, c.rows() >= 512 && !left_is_transposed ? 0.3 : E("RP", 10) / 10.0}, {columns, 1}, {chunk, double(E("CP", 10))}}}, c.count,
-            0.5 / kernels.lanes, 4 * least_task_work);
+  // A low block leaves the cache room for the next, but a second one may round the right again.
+  rows.limit(left_is_transposed || c.rows() <= 192 ? 288 : 96);
+  columns.limit(kernels.cache_bytes / 2 / size_of(DType::bf16) / std::min(most_depth, chunk.total));
+  const double row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;
+  share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count, 0.5 / kernels.lanes,
+            4 * least_task_work);
 
   const bool fetches_result = is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
@@ -75,7 +76,8 @@ Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& ker
           .panel_width = panel_width,
           .band = band,
           .task_work = rows.size * chunk.size / 2 * divide_up(columns.size, kernels.lanes),
-          .right_access = rows.parts() > E("PO", 4) ? RightAccess::packed_once : RightAccess::packed_by_task,
+          .right_access = rows.parts() > (left_is_transposed ? 4 : 2) ? RightAccess::packed_once
+                                                                      : RightAccess::packed_by_task,
           .packs_left = false,
           .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
           .fetches_result = fetches_result};

@@ -50,7 +50,8 @@ struct Job {
     return packed_rows(depth) * round_up(columns, blocking.panel_width);
   }
   Panels<T> panels_at(T* data, int64_t depth) const {
-    return {data, blocking.panel_width, blocking.panel_width, packed_rows(depth) * blocking.panel_width};
+    return {data, blocking.panel_width, blocking.panel_width,
+            packed_rows(depth) * blocking.panel_width};
   }
   Panels<T> packed_panels(int64_t index, int64_t depth, int64_t column) const {
     T* data = packed_right + index * packed_size(whole.depth(), whole.columns);
@@ -67,7 +68,8 @@ struct Job {
     if constexpr (std::is_same_v<T, float>) {
       if (whole.rounds()) {
         const Grid all_columns = {{whole.columns, right.column_step}};
-        round_right({right.data + index * right.stride, all_columns, right.depth, columns, depth}, to);
+        round_right({right.data + index * right.stride, all_columns, right.depth, columns, depth},
+                    to);
         return;
       }
     }
@@ -139,16 +141,15 @@ class Worker {
       depth = {depth.end(), std::min(blocking.depth, chunk.end() - depth.end())};
       const bool is_last = depth.end() == chunk.end();
       if (blocking.looks_ahead) plan_lookaheads(index, rows, columns, chunk, depth);
-      multiply_(
-          {.rows = rows.count,
-           .columns = columns.count,
-           .depth = job_.packed_rows(depth.count),
-           .left = left_block(index, rows, depth),
-           .right = right_block(index, depth, columns),
-           .result = result + columns.first,
-           .result_rows = result_rows_.of(result_span),
-           .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last},
-           .lookaheads = blocking.looks_ahead ? lookaheads_.data() : nullptr});
+      multiply_({.rows = rows.count,
+                 .columns = columns.count,
+                 .depth = job_.packed_rows(depth.count),
+                 .left = left_block(index, rows, depth),
+                 .right = right_block(index, depth, columns),
+                 .result = result + columns.first,
+                 .result_rows = result_rows_.of(result_span),
+                 .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last},
+                 .lookaheads = blocking.looks_ahead ? lookaheads_.data() : nullptr});
       epilogue = {nullptr, true, epilogue.relu};
     } while (depth.end() < chunk.end());
   }
@@ -168,8 +169,8 @@ class Worker {
     } else if (depth == chunk) {
       other = result_ahead(index, rows, columns);
     }
-    const int64_t advances =
-        job_.kernels.advances(rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
+    const int64_t advances = job_.kernels.advances(
+        rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
     lookaheads_ = {Lookahead(left_ahead(index, rows, depth, next), advances),
                    Lookahead(other, advances)};
   }
@@ -212,10 +213,11 @@ class Worker {
       next = {depth.first / job_.blocking.chunk * job_.blocking.chunk, job_.blocking.depth};
       next.count = std::min(next.count, left.depth.size() - next.first);
     }
-    if (rows.count <= 0 || next.count <= 0 || getenv("NOLA")) return {};
+    if (rows.count <= 0 || next.count <= 0) return {};
     const T* first = data + left.rows.offset(rows.first) + left.depth.offset(next.first);
     if (left.rows.is_line() && left.depth.is_line()) {
-      if (left.depth.inner().step == 1) return {first, next.count, rows.count, left.rows.inner().step};
+      if (left.depth.inner().step == 1)
+        return {first, next.count, rows.count, left.rows.inner().step};
       return {first, rows.count, next.count, left.depth.inner().step};
     }
     // Patches overlap, so they cover most of what lies between their first element and their last.
@@ -228,8 +230,8 @@ class Worker {
     const auto& right = job_.whole.right;
     if (job_.packed_right) {
       const Panels<T> panels = job_.packed_panels(index, next.first, columns.first);
-      return {panels.data, job_.packed_rows(next.count) * panels.width, divide_up(columns.count, panels.width),
-              panels.panel_step};
+      return {panels.data, job_.packed_rows(next.count) * panels.width,
+              divide_up(columns.count, panels.width), panels.panel_step};
     }
     if (!right.depth.is_line()) return {};
     const int64_t step = right.depth.inner().step;

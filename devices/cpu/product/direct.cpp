@@ -83,7 +83,8 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& x,
                .result = {static_cast<T*>(conv.result) + (is_forward ? y_start : filter_start),
                           is_forward ? y : filter, columns},
                .epilogue = {.bias = static_cast<const T*>(conv.bias), .relu = conv.relu},
-               .bias_stride = columns});
+               .bias_stride = columns,
+               .precision = conv.precision});
 }
 
 /// Cuts the result's axis into stretches that meet no padding.
@@ -203,7 +204,8 @@ void input_grad_of_phase(const kernels::Conv& conv, const PaddedImages<T>& dy,
                  conv.out_channels,
                  group_outputs},
        .result = {dx, {{batch, dx_step}, dx_pixels[0], dx_pixels[1], dx_pixels[2]}, group_inputs},
-       .epilogue = {.accumulate = conv.accumulate}});
+       .epilogue = {.accumulate = conv.accumulate},
+       .precision = conv.precision});
 }
 
 template <class T>

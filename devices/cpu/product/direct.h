@@ -5,6 +5,7 @@
 namespace spool::cpu::product {
 
 /// Any pass of any convolution, as contractions that read the image's patches where they lie.
+/// They obey its precision.
 template <class T>
 void convolve_directly(const kernels::Conv& conv);
 

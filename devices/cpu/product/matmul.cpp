@@ -34,11 +34,13 @@ Matrices<T> matrices_of(const kernels::Matmul::Operand& operand, int64_t rows, i
 }
 
 template <class T>
-kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>& a, const Matrices<T>& b) {
+kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>& a,
+                                const Matrices<T>& b) {
   // One right matrix for the whole batch makes one tall product.
   const int64_t stacked = b.batch_stride == 0 ? kernel.batch : 1;
   const bool rounds = std::is_same_v<T, float> && kernel.precision == Precision::bf16 &&
-                      bf16_time_share(stacked * kernel.m, kernel.n, kernel.k, a.column_step == 1 ? kernel.k : kernel.m) < 1;
+                      bf16_time_share(stacked * kernel.m, kernel.n, kernel.k,
+                                      a.column_step == 1 ? kernel.k : kernel.m) < 1;
   contract<T>(
       {.count = kernel.batch / stacked,
        .columns = kernel.n,
@@ -49,7 +51,7 @@ kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>
        .right = {b.data, {{kernel.k, b.row_step}}, b.column_step, b.batch_stride},
        .result = {static_cast<T*>(kernel.y), {{stacked * kernel.m, kernel.n}}, kernel.m * kernel.n},
        .epilogue = {.bias = static_cast<const T*>(kernel.bias), .relu = kernel.relu},
-.precision = rounds ? Precision::bf16 : Precision::f32});
+       .precision = rounds ? Precision::bf16 : Precision::f32});
   return rounds ? "tiles_bf16" : "tiles";
 }
 

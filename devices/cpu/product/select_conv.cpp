@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "devices/cpu/product/bf16.h"
 #include "devices/cpu/product/blocking.h"
 #include "devices/cpu/product/direct.h"
 #include "devices/cpu/product/guard.h"
@@ -59,6 +60,18 @@ class Costs {
   double direct() const {
     constexpr double packing = 8;
     return (output_pixels_ + packing) * taps_ * filter_vectors(inputs_, outputs_);
+  }
+
+  double direct_bf16() const {
+    if (conv_.precision != Precision::bf16 || conv_.dtype != DType::f32) return impossible;
+    const kernels::WindowAxis& width = conv_.window.axes[2];
+    const bool taps_adjoin =
+        conv_.pass != ConvPass::input_grad && conv_.groups == 1 && width.dilation == 1;
+    const int64_t run = taps_adjoin ? width.size * inputs_ : inputs_;
+    int64_t rows = conv_.window.batch * conv_.window.output_pixels();
+    int64_t depth = conv_.window.taps() * inputs_;
+    if (conv_.pass == ConvPass::filter_grad) std::swap(rows, depth);
+    return direct() * bf16_time_share(rows, outputs_, depth, run);
   }
 
   /// The two algorithms of narrow.h.
@@ -168,7 +181,7 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   }
   // Each piece passes over the result again, and a strided one over scattered pixels.
   if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;
-  if (cost >= std::min(costs.direct(), costs.narrow())) return false;
+  if (cost >= std::min({costs.direct(), costs.direct_bf16(), costs.narrow()})) return false;
   if (conv.pass != ConvPass::filter_grad) {
     if (has_wild_filter(conv)) return false;
     for (size_t i = 0; i < pieces.size(); ++i) {
@@ -180,10 +193,16 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
 }
 
 template <class T>
-kernels::Path run_conv(const kernels::Conv& conv) {
-  if (!tile_kernels<T>() || is_mostly_padding(conv)) return kernels::declined;
-  const Costs costs(conv, tile_kernels<T>()->lanes);
+kernels::Path run_conv(const kernels::Conv& asked) {
+  if (!tile_kernels<T>() || is_mostly_padding(asked)) return kernels::declined;
+  const Costs costs(asked, tile_kernels<T>()->lanes);
+  kernels::Conv conv = asked;
+  conv.precision = Precision::f32;
   if (may_use_winograd(conv, costs) && try_winograd(conv, costs)) return "winograd";
+  if (costs.direct_bf16() < std::min(costs.direct(), costs.narrow())) {
+    convolve_directly<T>(asked);
+    return "direct_bf16";
+  }
   if (costs.direct() <= costs.narrow()) {
     convolve_directly<T>(conv);
     return "direct";

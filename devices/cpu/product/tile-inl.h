@@ -241,7 +241,8 @@ HWY_INLINE void multiply_panels(const product::Block<T>& block, int64_t width,
       return multiply_panels<T, Instructions, vectors - 1>(block, width, columns, panel);
     }
   }
-  multiply_rows<T, Instructions, product::rows_of_tile(vectors, tile_vectors), vectors>(block, 0, columns, panel);
+  multiply_rows<T, Instructions, product::rows_of_tile(vectors, tile_vectors), vectors>(
+      block, 0, columns, panel);
 }
 
 template <class T, class Instructions = PlainInstructions>
@@ -253,9 +254,12 @@ void multiply_block(const product::Block<T>& block) {
   for (; wide + width - lane_count<T> < block.columns; wide += width) {
     narrow += block.right.panel_step;
   }
-  if (wide > 0) multiply_panels<T, Instructions>(block, width, {0, std::min(wide, block.columns)}, block.right.data);
+  if (wide > 0)
+    multiply_panels<T, Instructions>(block, width, {0, std::min(wide, block.columns)},
+                                     block.right.data);
   if (wide < block.columns) {
-    multiply_panels<T, Instructions>(block, block.columns - wide, {wide, block.columns - wide}, narrow);
+    multiply_panels<T, Instructions>(block, block.columns - wide, {wide, block.columns - wide},
+                                     narrow);
   }
 }
 

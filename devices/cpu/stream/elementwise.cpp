@@ -63,7 +63,8 @@ kernels::Path run_tuned(const kernels::Cast& cast) {
   const ElementRoutines* routines = element_routines(shortens ? cast.from : cast.to);
   if (!routines) return kernels::declined;
   if (shortens) return run_map(routines->to_short[cast.to == DType::bf16], 1, cast);
-  if (size_of(cast.from) == 2) return run_map(routines->from_short[cast.from == DType::bf16], 1, cast);
+  if (size_of(cast.from) == 2)
+    return run_map(routines->from_short[cast.from == DType::bf16], 1, cast);
   if (size_of(cast.from) == 1) return run_map(routines->from_bytes, 1, cast);
   const DType other_float = cast.to == DType::f32 ? DType::f64 : DType::f32;
   return cast.from == other_float ? run_map(routines->from_other_float, 1, cast)

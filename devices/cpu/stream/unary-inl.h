@@ -121,7 +121,8 @@ template <DType from>
 void widen_row(const void* x, void* y, int64_t count, bool stream) {
   write_row(static_cast<float*>(y), count, stream, [x](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
     const Tag<float> d;
-    const auto halves = lanes.load(hn::Rebind<uint16_t, Tag<float>>(), static_cast<const uint16_t*>(x) + i);
+    const auto halves =
+        lanes.load(hn::Rebind<uint16_t, Tag<float>>(), static_cast<const uint16_t*>(x) + i);
     if constexpr (from == DType::f16) {
       return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, Tag<float>>(), halves));
     } else {

@@ -2,6 +2,8 @@
 // compiles it for the module, and the C++ compiler for the tests' simulator.
 #pragma once
 
+#include <spool/precision.h>
+
 #include "devices/cuda/kernels/libraries.h"
 #include "devices/portable/portable.h"
 
@@ -10,6 +12,13 @@ namespace spool::cuda {
 using portable::Executor;
 
 kernels::Path run_kernel(const Executor& executor, Libraries& libraries, kernels::Kernel kernel);
+
+/// For a Matmul or a Conv. TF32 rounds less than bf16 may.
+template <class Product>
+bool allows_tf32(const Product& product) {
+  return product.dtype == DType::f32 &&
+         (kernels::settings().tf32 || product.precision == Precision::bf16);
+}
 
 // Each of these returns the name of the path that it took, or kernels::declined.
 

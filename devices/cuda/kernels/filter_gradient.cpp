@@ -113,7 +113,7 @@ void sum_in_runs(const Executor& executor, const kernels::Conv& kernel, int64_t 
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   // With TF32, cuDNN has engines that do split the sum.
   if (kernel.pass != kernels::ConvPass::filter_grad || kernel.dtype != DType::f32 ||
-      kernels::settings().tf32) {
+      allows_tf32(kernel)) {
     return kernels::declined;
   }
   constexpr int64_t largest_filter = 1 << 15;

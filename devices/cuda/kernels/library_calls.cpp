@@ -59,8 +59,6 @@ void add_bias_and_relu(const Executor& executor, const Product& kernel, int64_t 
   });
 }
 
-bool allows_tf32(DType dtype) { return dtype == DType::f32 && kernels::settings().tf32; }
-
 /// `rows` and `columns` are the operand's in the product, whichever way it is stored.
 Gemm::Input gemm_input(const kernels::Matmul::Operand& operand, int64_t rows, int64_t columns) {
   return {operand.transposed, operand.data, operand.transposed ? rows : columns,
@@ -124,7 +122,7 @@ ConvProblem describe_conv(const kernels::Conv& kernel, const ConvBuffers& buffer
   ConvProblem problem;
   problem.pass = kernel.pass;
   problem.dtype = kernel.dtype;
-  problem.tf32 = allows_tf32(kernel.dtype);
+  problem.tf32 = allows_tf32(kernel);
   problem.accumulate = kernel.accumulate;
   problem.alignment = are_aligned(buffers.x, buffers.w, buffers.y) ? 16 : size_of(kernel.dtype);
   problem.spatial_rank = rank;
@@ -155,7 +153,7 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
                           const kernels::Matmul& kernel) {
   // A row-major matrix is its own transpose in column-major, so this asks for y' = b' * a'.
   libraries.gemm({.dtype = kernel.dtype,
-                  .tf32 = allows_tf32(kernel.dtype),
+                  .tf32 = allows_tf32(kernel),
                   .batch = kernel.batch,
                   .m = kernel.n,
                   .n = kernel.m,
