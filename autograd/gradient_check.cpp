@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ostream>
 
+#include "autograd/exact_products.h"
 #include "autograd/jacobian_check.h"
 #include "autograd/parameter_access.h"
 #include "core/fail.h"
@@ -49,6 +50,43 @@ GradientReport check_second_order(const Function& f, const detail::CheckedFuncti
   return report;
 }
 
+GradientReport check_orders(const Function& f, const std::vector<Tensor>& inputs,
+                            const GradientCheckOptions& options) {
+  const detail::CheckedFunction checked(f, inputs);
+  GradientReport first = detail::check_jacobian(checked, options);
+  if (options.order == 1 || first.verdict == GradientVerdict::wrong) return first;
+  GradientReport second = check_second_order(f, checked, options);
+  const bool second_is_worse = detail::severity(second.verdict) > detail::severity(first.verdict);
+  GradientReport worse = second_is_worse || first.passed() ? second : first;
+  worse.max_error = std::fmax(first.max_error, second.max_error);
+  return worse;
+}
+
+std::string describe_verdict(const GradientReport& report) {
+  if (report.passed()) {
+    return fmt::format("gradients agree to order {}; the largest error is {:.3g}", report.order,
+                       report.max_error);
+  }
+  const auto at = [](const Ints& index) { return index.empty() ? "" : " at " + to_string(index); };
+  const std::string input =
+      report.input_name.empty() ? fmt::format("input {}", report.input) : report.input_name;
+  const std::string entry =
+      fmt::format("of order {} for {}{}", report.order, input, at(report.input_index));
+  if (report.ignores_cotangent) {
+    return fmt::format("wrong gradient {}: a rule ignores its cotangent, and gives {:.9g} for 0",
+                       entry, report.analytic);
+  }
+  const std::string values =
+      fmt::format("{}, output {}{}: analytic {:.9g}, numeric {:.9g}", entry, report.output,
+                  at(report.output_index), report.analytic, report.numeric);
+  if (report.verdict == GradientVerdict::wrong) return "wrong gradient " + values;
+  return fmt::format("{} the gradient {}{}",
+                     report.verdict == GradientVerdict::not_smooth
+                         ? "a kink, tie or overflow hides"
+                         : fmt::format("{} cannot decide", report.dtype),
+                     values, report.dtype == DType::f32 ? "; check it in f64" : "");
+}
+
 }  // namespace
 
 GradientReport check_gradients(const Function& f, const std::vector<Tensor>& inputs,
@@ -59,14 +97,10 @@ GradientReport check_gradients(const Function& f, const std::vector<Tensor>& inp
     const detail::ParameterJournal discards_assignments(detail::ParameterJournal::Values{});
     return f(arguments);
   };
-  const detail::CheckedFunction checked(repeatable, inputs);
-  GradientReport first = detail::check_jacobian(checked, options);
-  if (options.order == 1 || first.verdict == GradientVerdict::wrong) return first;
-  GradientReport second = check_second_order(repeatable, checked, options);
-  const bool second_is_worse = detail::severity(second.verdict) > detail::severity(first.verdict);
-  GradientReport worse = second_is_worse || first.passed() ? second : first;
-  worse.max_error = std::fmax(first.max_error, second.max_error);
-  return worse;
+  const detail::ExactProducts exact;
+  GradientReport report = check_orders(repeatable, inputs, options);
+  report.ignored_bf16 = exact.has_overruled();
+  return report;
 }
 
 GradientReport check_gradients(const Function& f, const Tensor& x,
@@ -92,28 +126,7 @@ GradientReport check_gradients(const Function& f, const std::vector<Parameter>& 
 }
 
 std::string to_string(const GradientReport& report) {
-  if (report.passed()) {
-    return fmt::format("gradients agree to order {}; the largest error is {:.3g}", report.order,
-                       report.max_error);
-  }
-  const auto at = [](const Ints& index) { return index.empty() ? "" : " at " + to_string(index); };
-  const std::string input =
-      report.input_name.empty() ? fmt::format("input {}", report.input) : report.input_name;
-  const std::string entry =
-      fmt::format("of order {} for {}{}", report.order, input, at(report.input_index));
-  if (report.ignores_cotangent) {
-    return fmt::format("wrong gradient {}: a rule ignores its cotangent, and gives {:.9g} for 0",
-                       entry, report.analytic);
-  }
-  const std::string values =
-      fmt::format("{}, output {}{}: analytic {:.9g}, numeric {:.9g}", entry, report.output,
-                  at(report.output_index), report.analytic, report.numeric);
-  if (report.verdict == GradientVerdict::wrong) return "wrong gradient " + values;
-  return fmt::format("{} the gradient {}{}",
-                     report.verdict == GradientVerdict::not_smooth
-                         ? "a kink, tie or overflow hides"
-                         : fmt::format("{} cannot decide", report.dtype),
-                     values, report.dtype == DType::f32 ? "; check it in f64" : "");
+  return describe_verdict(report) + (report.ignored_bf16 ? " (its bf16 products ran in f32)" : "");
 }
 
 std::ostream& operator<<(std::ostream& out, const GradientReport& report) {

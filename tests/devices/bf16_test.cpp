@@ -235,11 +235,11 @@ TEST_CASE("check_gradients holds bf16 products to f32, and says so") {
   for_each_bf16_kernel([&] {
     const GradientReport report = check_gradients(rounds, inputs, {.order = 2});
     CHECK(report.passed());
-    // TMP    CHECK(report.ignored_bf16);
+    CHECK(report.ignored_bf16);
     CHECK(to_string(report).find("bf16") != std::string::npos);
     CHECK(paths_taken([&] { rounds(inputs[0], inputs[1]); }) == "tiles_bf16");
   });
-  // TMP  CHECK_FALSE(check_gradients(matmul, inputs).ignored_bf16);
+  CHECK_FALSE(check_gradients(matmul, inputs).ignored_bf16);
 }
 
 TEST_CASE("f32 runs where bf16 would be slower or is missing") {

@@ -56,6 +56,9 @@ struct GradientReport {
   DType dtype = DType::f64;
   /// Whether the fault is a gradient, `analytic`, that came from cotangents of zero.
   bool ignores_cotangent = false;
+  /// Whether some product asked for bf16. It ran in f32, as differences would see only the
+  /// rounding.
+  bool ignored_bf16 = false;
 
   bool passed() const { return verdict == GradientVerdict::passed; }
 };

@@ -58,7 +58,7 @@ Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& ker
   Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
   Cut rows = {c.rows(), left_is_transposed ? std::lcm(band, kernels.lanes) : band};
   Cut columns = {c.columns, panel_width};
-  // A low block leaves the cache room for the next, but a second one may round the right again.
+  // Few rows leave room in the cache for the next block, but two blocks round the right twice.
   rows.limit(left_is_transposed || c.rows() <= 192 ? 288 : 96);
   columns.limit(kernels.cache_bytes / 2 / size_of(DType::bf16) / std::min(most_depth, chunk.total));
   const double row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;

@@ -216,9 +216,9 @@ class Worker {
     if (rows.count <= 0 || next.count <= 0) return {};
     const T* first = data + left.rows.offset(rows.first) + left.depth.offset(next.first);
     if (left.rows.is_line() && left.depth.is_line()) {
-      if (left.depth.inner().step == 1)
-        return {first, next.count, rows.count, left.rows.inner().step};
-      return {first, rows.count, next.count, left.depth.inner().step};
+      const int64_t step = left.depth.inner().step;
+      if (step == 1) return {first, next.count, rows.count, left.rows.inner().step};
+      return {first, rows.count, next.count, step};
     }
     // Patches overlap, so they cover most of what lies between their first element and their last.
     const T* last = data + left.rows.offset(rows.end() - 1) + left.depth.offset(next.end() - 1);
