@@ -140,7 +140,7 @@ GradientReport check_gradients(const Function& f, const std::vector<Parameter>& 
     detail::ParameterJournal::Values substitutes;
     for (std::size_t i = 0; i < given.size(); ++i)
       substitutes.emplace_back(parameters[i], given[i]);
-    const detail::ParameterJournal substitution(std::move(substitutes));
+    const detail::ParameterJournal substitution(substitutes);
     return f(std::vector<Tensor>{});
   };
   GradientReport report = check_gradients(with_values, values, options);

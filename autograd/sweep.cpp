@@ -181,7 +181,8 @@ void Sweep::accumulate(int64_t slot, Tensor value) {
   add_to(total, std::move(value));
   // Ending a block takes a pass over the whole, which must not outweigh adding small parts to it.
   constexpr int64_t block = 1024;
-  if (++terms_[slot] < block || terms_[slot] < total.numel() / block) return;
+  ++terms_[slot];
+  if (terms_[slot] < block || terms_[slot] < total.numel() / block) return;
   terms_[slot] = 0;
   add_to(earlier_blocks_[slot], std::move(total));
 }
