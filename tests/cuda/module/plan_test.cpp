@@ -93,8 +93,8 @@ Problems workload_problems() {
   return problems_of([&] {
     for (const bench::Spec& spec : bench::read_specs(source_path("bench/workloads.json"), {})) {
       const std::string op = spec.text("op");
-      if (op == "train") bench::training_workload(spec, on_simulator).run();
-      if (op.starts_with("conv")) bench::op_workload(spec, on_simulator).run();
+      if (op == "train") bench::training_workload(spec, on_simulator, Precision::f32).run();
+      if (op.starts_with("conv")) bench::op_workload(spec, on_simulator, Precision::f32).run();
     }
   });
 }
