@@ -79,8 +79,9 @@ void Backward::add_gradient(int input, Tensor value) {
 namespace detail {
 namespace {
 
-void add_to(Tensor& total, Tensor value) {
-  total = total.defined() ? add_alike(std::move(total), std::move(value)) : std::move(value);
+void add_to(Tensor& total, Tensor&& value) {
+  if (total.defined()) value = add_alike(std::move(total), std::move(value));
+  total = std::move(value);
 }
 
 }  // namespace
@@ -169,14 +170,14 @@ void Sweep::differentiate(const Node& node) {
   }
   if (!reached) return;
   const ScopedValue blame(this_thread().backward_of, node.type->name);
-  const Tensor kept = node.is_watch ? call.grad() : Tensor();
+  if (node.is_watch) return call.add_gradient(0, call.grad());
   node.type->backward(node.op, call);
   for (const Edge& edge : node.outputs()) {
-    if (edge.slot != no_slot) gradients_[edge.slot] = kept;
+    if (edge.slot != no_slot) gradients_[edge.slot] = Tensor();
   }
 }
 
-void Sweep::accumulate(int64_t slot, Tensor value) {
+void Sweep::accumulate(int64_t slot, Tensor&& value) {
   Tensor& total = gradients_[slot];
   add_to(total, std::move(value));
   // Ending a block takes a pass over the whole, which must not outweigh adding small parts to it.

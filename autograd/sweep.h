@@ -38,7 +38,7 @@ class Sweep {
   friend class spool::Backward;
 
   void differentiate(const Node& node);
-  void accumulate(int64_t slot, Tensor value);
+  void accumulate(int64_t slot, Tensor&& value);
   void settle(int64_t slot);
   void finish();
 

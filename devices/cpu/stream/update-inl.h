@@ -12,9 +12,10 @@ template <class T>
   for (int64_t i = begin; i < end; ++i) body(i);
 }
 
-template <class T>
-void update_range(const kernels::Update& shared, const kernels::UpdateItem& item, int64_t begin,
-                  int64_t end) {
+/// `is_usual` says that there is no L2 penalty, and that eps outweighs what underflows.
+template <class T, kernels::UpdateRule rule, bool is_usual>
+void update_vectors(const kernels::Update& shared, const kernels::UpdateItem& item, int64_t begin,
+                    int64_t end) {
   using Rule = kernels::UpdateRule;
   const Tag<T> d;
   const kernels::Update update = shared;
@@ -29,9 +30,11 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
   const auto smoothing = all(update.smoothing);
   const auto second_share = all(1 - update.smoothing);
   const auto eps = all(update.eps);
-  const auto least = all(portable::least_plain_square(static_cast<T>(update.eps)));
-  const auto most = all(std::numeric_limits<T>::max());
-  const bool has_l2 = item.l2 != 0;
+  const T least = portable::least_plain_square(static_cast<T>(update.eps));
+  // As unsigned bits, whatever is negative or not finite lies above the largest number.
+  const auto bits = [](Vector<T> x) SPOOL_SIMD_LAMBDA { return hn::BitCast(Tag<Word<T>>(), x); };
+  const auto most = bits(all(std::numeric_limits<T>::max()));
+  const bool has_l2 = !is_usual && item.l2 != 0;
   const bool has_decay = static_cast<T>(item.decay) != 0;
   const auto* gradients = static_cast<const T*>(item.gradient);
   const auto* parameters = static_cast<const T*>(item.parameter);
@@ -39,8 +42,8 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
   auto* firsts = static_cast<T*>(item.first);
   auto* seconds = static_cast<T*>(item.second);
 
-  for_each_vector<T>(end - begin, [&](int64_t offset, auto lanes) SPOOL_SIMD_LAMBDA {
-    const int64_t i = begin + offset;
+  // Leaves a vector with an extreme moment as it is, and returns whether it did.
+  const auto declines = [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
     // The moment of a dead unit would decay to a subnormal number and stay one, which makes some
     // CPUs a hundred times slower.
     const auto keep_first = [&](Vector<T> first) SPOOL_SIMD_LAMBDA {
@@ -51,29 +54,56 @@ void update_range(const kernels::Update& shared, const kernels::UpdateItem& item
     const auto parameter = lanes.load(d, parameters + i);
     auto step = lanes.load(d, gradients + i);
     if (has_l2) step = hn::Add(step, hn::Mul(l2, parameter));
-    if (update.rule != Rule::sgd) {
+    if (rule != Rule::sgd) {
       const auto before = lanes.load(d, seconds + i);
       const auto second =
           hn::Add(hn::Mul(smoothing, before), hn::Mul(hn::Mul(second_share, step), step));
-      const auto margin = hn::Min(before, hn::Min(hn::Sub(second, least), hn::Sub(most, second)));
-      if (HWY_UNLIKELY(!hn::AllTrue(d, hn::Ge(margin, hn::Zero(d))))) {
-        return update_one_by_one<T>(shared, item, i, HWY_MIN(i + lane_count<T>, end));
+      if (!hn::AllFalse(Tag<Word<T>>(), hn::Gt(hn::Max(bits(before), bits(second)), most)) ||
+          (!is_usual && !hn::AllFalse(d, hn::Lt(second, all(least))))) {
+        return true;
       }
       lanes.store(second, d, seconds + i);
-      if (update.rule == Rule::adam) {
+      if (rule == Rule::adam) {
         const auto first = lanes.load(d, firsts + i);
         step = keep_first(hn::Add(first, hn::Mul(first_share, hn::Sub(step, first))));
       }
       step = hn::Div(step, hn::Add(hn::Mul(hn::Sqrt(second), root_scale), eps));
     }
-    if (update.rule != Rule::adam && firsts) {
+    if (rule != Rule::adam && firsts) {
       const auto first = keep_first(hn::Add(hn::Mul(momentum, lanes.load(d, firsts + i)), step));
       step = update.nesterov ? hn::Add(step, hn::Mul(momentum, first)) : first;
     }
     step = hn::Mul(rate, step);
     if (has_decay) step = hn::Add(step, hn::Mul(decay, parameter));
     lanes.store(hn::Sub(parameter, step), d, updated + i);
-  });
+    return false;
+  };
+  // A call among the vectors would cost the constants their registers.
+  constexpr int64_t width = lane_count<T>;
+  for (int64_t start = begin; start < end; start += 64 * width) {
+    uint64_t declined = 0;
+    for_each_vector<T>(HWY_MIN(64 * width, end - start),
+                       [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+                         if (HWY_UNLIKELY(declines(start + i, lanes)))
+                           declined |= uint64_t{1} << (i / width);
+                       });
+    for (int64_t i = start; declined != 0; declined >>= 1, i += width) {
+      if (declined & 1) update_one_by_one<T>(shared, item, i, HWY_MIN(i + width, end));
+    }
+  }
+}
+
+template <class T>
+void update_range(const kernels::Update& update, const kernels::UpdateItem& item, int64_t begin,
+                  int64_t end) {
+  using enum kernels::UpdateRule;
+  const bool is_usual =
+      item.l2 == 0 && portable::least_plain_square(static_cast<T>(update.eps)) == 0;
+  const auto routine = update.rule == sgd       ? update_vectors<T, sgd, false>
+                       : update.rule == rmsprop ? update_vectors<T, rmsprop, false>
+                       : is_usual               ? update_vectors<T, adam, true>
+                                                : update_vectors<T, adam, false>;
+  routine(update, item, begin, end);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE
