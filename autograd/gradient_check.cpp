@@ -117,7 +117,7 @@ GradientReport check_gradients(const Function& f, const std::vector<Tensor>& inp
   validate(options);
   const detail::RecordingPause unrecorded;
   const Function repeatable = [&f](const std::vector<Tensor>& arguments) {
-    const detail::ParameterJournal discards_assignments(detail::ParameterJournal::Values{});
+    const detail::Journal discards_changes(detail::Journal::Entries{});
     return f(arguments);
   };
   const detail::ExactProducts exact;
@@ -137,10 +137,9 @@ GradientReport check_gradients(const Function& f, const std::vector<Parameter>& 
   values.reserve(parameters.size());
   for (const Parameter& parameter : parameters) values.push_back(parameter.value());
   const auto with_values = [&](const std::vector<Tensor>& given) {
-    detail::ParameterJournal::Values substitutes;
-    for (std::size_t i = 0; i < given.size(); ++i)
-      substitutes.emplace_back(parameters[i], given[i]);
-    const detail::ParameterJournal substitution(substitutes);
+    const detail::Journal substitution(detail::Journal::Entries{});
+    // Not by `assign`, which would detach them.
+    for (std::size_t i = 0; i < given.size(); ++i) detail::hold(parameters[i])->value = given[i];
     return f(std::vector<Tensor>{});
   };
   GradientReport report = check_gradients(with_values, values, options);

@@ -29,14 +29,4 @@ inline Held<ParameterState> hold(const Parameter& parameter) {
   return Held(ParameterAccess::state(parameter));
 }
 
-/// While it exists, this thread sees these values in the parameters, and changes no shared state.
-class ParameterJournal : Journal {
- public:
-  using Values = std::vector<std::pair<Parameter, Tensor>>;
-
-  explicit ParameterJournal(const Values& values) : Journal(Entries{}) {
-    for (const auto& [parameter, value] : values) hold(parameter)->value = value;
-  }
-};
-
 }  // namespace spool::detail

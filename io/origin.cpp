@@ -12,9 +12,7 @@ namespace {
 
 /// What `x` holds that `rule` forbids, or null.
 const char* forbidden_value(const Tensor& x, Savable rule) {
-  if (rule == Savable::anything || (x.dtype() != DType::f32 && x.dtype() != DType::f64)) {
-    return nullptr;
-  }
+  if (x.dtype() != DType::f32 && x.dtype() != DType::f64) return nullptr;
   const Tensor on_host = TensorAccess::transfer(x);
   return visit_float(x.dtype(), [&]<class T>(T) -> const char* {
     for (const T value : on_host.values<T>()) {
@@ -46,7 +44,6 @@ void Origin::add(const Tensor& x, Savable rule) { originals.emplace(TensorAccess
 
 void Origin::attach_to(TensorMap& tensors) && {
   for (auto& [name, x] : tensors) {
-    add(x, Savable::anything);
     if (record.layout == WeightLayout::unknown || record.edited || TensorAccess::stamp(x)) continue;
     TensorAccess::set_stamp(
         x, record.layout == WeightLayout::spool ? spool_weight_stamp : pytorch_weight_stamp);

@@ -12,7 +12,7 @@ namespace spool::detail {
 enum class WeightLayout : uint8_t { unknown, spool, pytorch };
 
 /// The values that a tensor may have if it is to be saved.
-enum class Savable : uint8_t { anything, no_nan, finite };
+enum class Savable : uint8_t { no_nan, finite };
 
 struct LayoutRecord {
   WeightLayout layout = WeightLayout::unknown;
@@ -28,7 +28,7 @@ struct Origin {
   LayoutRecord record = {};
   /// Whether the file had a checksum, which was right.
   bool verified = false;
-  /// The tensors that the map began with, by identity.
+  /// The rules for the tensors that a store gave, by identity.
   std::unordered_map<uint64_t, Savable> originals = {};
 
   void add(const Tensor& x, Savable rule);

@@ -73,14 +73,12 @@ class PlannedStep {
         in_place_ && TensorAccess::is_sole_owner(value)
             ? value
             : TensorAccess::allocate(value.shape(), value.dtype(), TensorAccess::memory(value));
+    std::vector<kernels::UpdateItem>& items = launch_for(slot.group, value);
     const kernels::UpdateItem item = item_for(slot, value, gradient, updated);
-    if (value.dtype() == DType::f32) {
-      require_settings_fit_f32(state_, state_.groups[slot.group]);
-      if (item.rate > std::numeric_limits<float>::max()) {
-        fail(state_.name, "the learning rate has grown to {}, which is infinite in f32", item.rate);
-      }
+    if (value.dtype() == DType::f32 && item.rate > std::numeric_limits<float>::max()) {
+      fail(state_.name, "the learning rate has grown to {}, which is infinite in f32", item.rate);
     }
-    launch_for(slot.group, value).push_back(item);
+    items.push_back(item);
     targets_.emplace_back(&slot, &held);
     results_.push_back(std::move(updated));
     if (!observer_) return;
@@ -121,6 +119,7 @@ class PlannedStep {
       Launch& launch = at->second;
       if (launch.dtype == value.dtype() && launch.device == value.device()) return launch.items;
     }
+    if (value.dtype() == DType::f32) require_settings_fit_f32(state_, state_.groups[group]);
     return launches_.emplace(group, Launch{value.dtype(), value.device(), {}})->second.items;
   }
 
