@@ -16,7 +16,9 @@ from peer import Spec
 from report import Row, table, write_chart, write_table
 
 HERE = Path(__file__).parent
-PEERS = {"PyTorch": "PyTorch", "TensorFlow": "TensorFlow", "JAX": "Jax"}
+CPU_PEERS = {"PyTorch": "PyTorch", "TensorFlow": "TensorFlow", "JAX": "Jax"}
+GPU_PEERS = {"PyTorch": "PyTorch", "torch.compile": "Compiled"}
+PEERS = CPU_PEERS | GPU_PEERS
 AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -97,17 +99,18 @@ def parse_options() -> argparse.Namespace:
     add("--python", help="an interpreter that has the peers, in place of installing them")
     add("--bench", default="build/release/bin/spool_bench", help="a spool_bench that is built")
     add("--workloads", default=str(HERE.parent / "workloads.json"))
-    add("--peers", default=",".join(PEERS), help="a comma-separated choice of %(default)s")
-    add("--device", default="cpu", help="on a GPU, PyTorch is the only peer")
+    add("--peers", help="a comma-separated choice of the device's peers; all of them unless given")
+    add("--device", default="cpu", help="on a GPU, the peers are PyTorch and torch.compile")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--avx2", action="store_true", help="hold everyone to AVX2")
     add("--rounds", type=int, default=7, help="how often each runner has a turn")
     add("--seconds", type=float, default=0.3, help="the length of a turn")
     add("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
-    options.peers = options.peers.split(",") if options.device == "cpu" else ["PyTorch"]
-    if unknown := set(options.peers) - set(PEERS):
-        parser.error(f"unknown peers: {', '.join(unknown)}")
+    known = CPU_PEERS if options.device == "cpu" else GPU_PEERS
+    options.peers = options.peers.split(",") if options.peers else list(known)
+    if unknown := set(options.peers) - set(known):
+        parser.error(f"unknown peers: {', '.join(unknown)}; {options.device} has {', '.join(known)}")
     return options
 
 

@@ -152,24 +152,34 @@ class PyTorch(Peer):
         return run
 
     def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
+        step = self.training_step(model, weights, images, labels)
+        return lambda: self.finished([step()])
+
+    def prepared(self, loss_of: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        return loss_of
+
+    def training_step(
+        self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray
+    ) -> Callable[[], Tensor]:
         tensors = {name: self.tensor(array) for name, array in weights.items()}
         for name, weight in tensors.items():
             if weight.dim() > 1:
                 tensors[name] = to_torch_filter(weight, channels_first=False)
         trainable = [w.requires_grad_() for name, w in tensors.items() if is_trainable(name)]
-        optimizer = torch.optim.Adam(trainable, fused=True)
+        optimizer = torch.optim.Adam(trainable, fused=True, capturable=self.device.type == "cuda")
         layers, targets = TorchLayers(tensors), self.tensor(labels)
         # `contiguous` would leave a one-channel image channels-first, which is much slower.
         x = self.tensor(images).movedim(-1, 1).to(memory_format=torch.channels_last)
+        loss_of = self.prepared(lambda: functional.cross_entropy(MODELS[model](layers, x), targets))
 
-        def run() -> list[Tensor]:
+        def step() -> Tensor:
             optimizer.zero_grad()
-            loss = functional.cross_entropy(MODELS[model](layers, x), targets)
+            loss = loss_of()
             loss.backward()
             optimizer.step()
-            return self.finished([loss])
+            return loss.detach()
 
-        return run
+        return step
 
     def chain(self, steps: int, x: np.ndarray, a: np.ndarray) -> Run:
         start, factor = self.tensor(x).requires_grad_(), self.tensor(a)
