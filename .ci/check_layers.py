@@ -20,8 +20,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
 def sources(folder: str) -> list[Path]:
-    suffixes = (".h", ".cpp", ".cu", ".cuh")
-    return [p.relative_to(ROOT) for p in (ROOT / folder).rglob("*") if p.suffix in suffixes]
+    return [p.relative_to(ROOT) for p in (ROOT / folder).rglob("*") if p.suffix in (".h", ".cpp")]
 
 
 def is_public(path: Path) -> bool:

@@ -36,6 +36,12 @@ class Gpu : public Backend, public detail::Memory {
     return enqueue(kernel);
   }
 
+  Path run_together(const std::vector<Copy>& copies) final {
+    const auto turn = take_turn();
+    threads_in_queue_.insert(thread_number());
+    return enqueue_copies(copies);
+  }
+
   void upload(void* destination, const void* host, int64_t bytes) final {
     const auto turn = take_turn();
     if (bytes > 0) enqueue_upload(destination, host, bytes);
@@ -48,7 +54,8 @@ class Gpu : public Backend, public detail::Memory {
     read_back(&found, fault_record(), sizeof(found));
     const std::set<uint64_t> threads = std::exchange(threads_in_queue_, {});
     if (found.op) {
-      clear_fault();
+      const Fill zeros{DType::u8, sizeof(IndexFault), 0, fault_record()};
+      enqueue(&zeros);
       for (const uint64_t thread : threads) {
         if (thread != thread_number()) untold_faults_.try_emplace(thread, found);
       }
@@ -64,13 +71,6 @@ class Gpu : public Backend, public detail::Memory {
   void with_stream(detail::FunctionRef<void(void* stream)> action) {
     const auto turn = take_turn();
     action(stream());
-  }
-
- protected:
-  /// A new device calls this once, before any other kernel.
-  void clear_fault() {
-    const Fill zeros{DType::u8, sizeof(IndexFault), 0, fault_record()};
-    enqueue(&zeros);
   }
 
  private:
@@ -93,6 +93,7 @@ class Gpu : public Backend, public detail::Memory {
 
   virtual void make_current() = 0;
   virtual Path enqueue(Kernel kernel) = 0;
+  virtual Path enqueue_copies(const std::vector<Copy>& /*copies*/) { return declined; }
   virtual void enqueue_upload(void* destination, const void* host, int64_t bytes) = 0;
   /// Copies once the queue has drained.
   virtual void read_back(void* host, const void* source, int64_t bytes) = 0;

@@ -2,17 +2,21 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
+#include "devices/cuda/kernels/launch.h"
 #include "devices/cuda/status.h"
 
 namespace spool::cuda {
 
 /// The one stream of the current GPU, with copies to and from the host. Not thread-safe.
-class Stream {
+class Stream final : public Launcher {
  public:
   Stream();
 
   cudaStream_t get() const { return stream_.get(); }
+
+  void launch(const Launch& launch) override;
 
   /// Copies through a ring of pinned slots, and so waits only if the GPU is a whole ring behind.
   void upload(void* destination, const void* host, int64_t bytes);
@@ -27,6 +31,8 @@ class Stream {
   Owned<void*, cudaFreeHost> slots_;
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, slot_count> slot_was_read_;
   int next_slot_ = 0;
+  /// Code built for Hopper or later waits for the kernel before it, and so may be started early.
+  std::optional<bool> kernels_wait_;
 };
 
 }  // namespace spool::cuda

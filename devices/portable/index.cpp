@@ -1,6 +1,6 @@
 #include "devices/kernels/index.h"
 
-#include "devices/portable/reduce_skeleton.h"
+#include "devices/portable/portable.h"
 #include "devices/portable/scatter.h"
 
 namespace spool::portable {
@@ -117,7 +117,7 @@ int64_t run_length_within(int64_t inner) {
 }  // namespace
 
 void run(const Executor& executor, const kernels::CheckIndices& kernel) {
-  reduce(executor, {1, kernel.count, 1}, BadIndexReducer{kernel, executor.fault()});
+  executor.reduce({1, kernel.count, 1}, BadIndexReducer{kernel, executor.fault()});
 }
 
 void run(const Executor& executor, const kernels::Gather& kernel) {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "devices/portable/normalize_rule.h"
-#include "devices/portable/reduce_skeleton.h"
+#include "devices/portable/portable.h"
 
 namespace spool::portable {
 namespace {
@@ -162,30 +162,35 @@ void with_channels(const Executor& executor, const kernels::Normalize& kernel, c
   });
 }
 
-/// Each part takes every `parts`th channel. It judges its results in one launch, and writes them in
-/// the next, once it has read every part's verdict.
+/// Writes each blend as it judges it. The last step puts the old values back if any was unsound.
 template <class T>
-struct RunningMomentsBody {
+struct RunningMomentsReducer {
+  using Value = int32_t;
   kernels::RunningMoments kernel;
-  int64_t parts;
-  bool* is_sound;
   const kernels::IndexFault* fault;
-  bool writes;
 
-  SPOOL_HD void operator()(int64_t part) const {
-    bool sound = !fault->op;
-    for (int64_t other = 0; writes && other < parts; ++other) sound &= is_sound[other];
+  SPOOL_HD Value load(ReducePosition at) const {
+    T blends[2];
     for (int moment = 0; moment < 2; ++moment) {
-      for (int64_t channel = part; channel < kernel.channels; channel += parts) {
-        const T running = static_cast<const T*>(kernel.running[moment])[channel];
-        const T batch = static_cast<const T*>(kernel.batch[moment])[channel];
-        const T blend =
-            static_cast<T>(kernel.keep) * running + static_cast<T>(kernel.weights[moment]) * batch;
-        sound &= std::isfinite(blend);
-        if (writes) static_cast<T*>(kernel.updated[moment])[channel] = sound ? blend : running;
+      blends[moment] =
+          static_cast<T>(kernel.keep) * static_cast<const T*>(kernel.running[moment])[at.along] +
+          static_cast<T>(kernel.weights[moment]) *
+              static_cast<const T*>(kernel.batch[moment])[at.along];
+    }
+    for (int moment = 0; moment < 2; ++moment)
+      static_cast<T*>(kernel.updated[moment])[at.along] = blends[moment];
+    return !fault->op && std::isfinite(blends[0]) && std::isfinite(blends[1]);
+  }
+
+  SPOOL_HD Value combine(Value a, Value b) const { return a & b; }
+
+  SPOOL_HD void store(int64_t /*output*/, Value sound) const {
+    for (int moment = 0; moment < 2 && !sound; ++moment) {
+      for (int64_t channel = 0; channel < kernel.channels; ++channel) {
+        static_cast<T*>(kernel.updated[moment])[channel] =
+            static_cast<const T*>(kernel.running[moment])[channel];
       }
     }
-    if (!writes) is_sound[part] = sound;
   }
 };
 
@@ -195,9 +200,9 @@ void run(const Executor& executor, const kernels::Moments& kernel) {
   const ChannelLines lines{kernel.extents};
   const detail::Scratch<MomentFrame> frames(kernel.extents.length, executor.memory());
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
-    reduce(executor, lines.to_reduce(),
-           MomentFrameReducer<T>{kernel, lines.average(0.5), frames.data()});
-    reduce(executor, lines.to_reduce(), MomentReducer<T>{kernel, frames.data()});
+    executor.reduce(lines.to_reduce(),
+                    MomentFrameReducer<T>{kernel, lines.average(0.5), frames.data()});
+    executor.reduce(lines.to_reduce(), MomentReducer<T>{kernel, frames.data()});
   });
 }
 
@@ -212,19 +217,14 @@ void run(const Executor& executor, const kernels::NormalizeGrad& kernel) {
   const detail::Scratch<StatisticSlopes<double>> slopes(extents.length, executor.memory());
   with_channels(executor, kernel.forward, [&]<class T>(NormChannel<T>* channels) {
     const NormalizeGradBody<T> body{kernel, channels, slopes.data()};
-    reduce(executor, ChannelLines{extents}.to_reduce(), body);
+    executor.reduce(ChannelLines{extents}.to_reduce(), body);
     if (kernel.dx) executor.map(extents.count(), body);
   });
 }
 
 void run(const Executor& executor, const kernels::RunningMoments& kernel) {
-  const int64_t parts = std::min<int64_t>((kernel.channels + 15) / 16, 256);
-  const detail::Scratch<bool> is_sound(parts, executor.memory());
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
-    for (const bool writes : {false, true}) {
-      executor.map(parts,
-                   RunningMomentsBody<T>{kernel, parts, is_sound.data(), executor.fault(), writes});
-    }
+    executor.reduce({1, kernel.channels, 1}, RunningMomentsReducer<T>{kernel, executor.fault()});
   });
 }
 

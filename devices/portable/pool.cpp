@@ -4,7 +4,6 @@
 
 #include "devices/kernels/reduce.h"
 #include "devices/portable/portable.h"
-#include "devices/portable/reduce_skeleton.h"
 #include "devices/portable/taps.h"
 
 namespace spool::portable {
@@ -261,7 +260,7 @@ void run(const Executor& executor, const kernels::WinnerIndex& kernel) {
   const int64_t count = pool_output_count(kernel);
   executor.map(count, WinnerIndexBody{kernel, format}, 16);
   if (kernel.direction == kernels::WinnerIndex::Direction::to_winner) {
-    reduce(executor, {1, count, 1}, StrayArgmaxReducer{kernel, format, count, executor.fault()});
+    executor.reduce({1, count, 1}, StrayArgmaxReducer{kernel, format, count, executor.fault()});
   }
 }
 

@@ -1,20 +1,20 @@
-// The portable kernels. Each source file here is compiled twice: by the C++ compiler for the CPU,
-// and by nvcc for the GPU. So a body is a struct with `SPOOL_HD void operator()(int64_t) const`
-// that holds its descriptor by value and writes only what its index owns, and the code around it
-// never reads device memory.
+// The portable kernels. Each source file here is compiled twice: for the CPU, and with
+// SPOOL_GPU_KERNELS for a GPU, by nvcc or into the tests' simulator. So a body is a struct with
+// `SPOOL_HD void operator()(int64_t) const` that holds its descriptor by value and writes only what
+// its index owns, and the code around it never reads device memory.
 #pragma once
 
 #include "devices/backend.h"
 
-#ifdef __CUDACC__
-#include "devices/cuda/gpu_executor.cuh"
+#ifdef SPOOL_GPU_KERNELS
+#include "devices/cuda/kernels/executor.h"
 #else
 #include "devices/portable/host_executor.h"
 #endif
 
 namespace spool::portable {
 
-#ifdef __CUDACC__
+#ifdef SPOOL_GPU_KERNELS
 using Executor = cuda::GpuExecutor;
 #else
 using Executor = HostExecutor;

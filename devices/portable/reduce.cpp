@@ -1,6 +1,6 @@
 #include "devices/kernels/reduce.h"
 
-#include "devices/portable/reduce_skeleton.h"
+#include "devices/portable/portable.h"
 
 namespace spool::portable {
 namespace {
@@ -80,9 +80,9 @@ struct ScanBody {
 void run(const Executor& executor, const kernels::Reduce& kernel) {
   detail::visit_number(kernel.dtype, [&]<class T>(T) {
     if (kernel.fn == kernels::ReduceFn::sum) {
-      reduce(executor, kernel.extents, SumReducer<T>{kernel});
+      executor.reduce(kernel.extents, SumReducer<T>{kernel});
     } else {
-      reduce(executor, kernel.extents, ExtremeReducer<T>{kernel});
+      executor.reduce(kernel.extents, ExtremeReducer<T>{kernel});
     }
   });
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "devices/portable/element_math.h"
-#include "devices/portable/reduce_skeleton.h"
+#include "devices/portable/portable.h"
 
 namespace spool::portable {
 namespace {
@@ -52,8 +52,8 @@ struct ShiftedLogitReducer {
 template <class T>
 void summarize_logits(const Executor& executor, const kernels::AxisExtents& extents,
                       const void* logits, LogitSummary* summaries) {
-  reduce(executor, extents, LargestLogitReducer<T>{static_cast<const T*>(logits), summaries});
-  reduce(executor, extents, ShiftedLogitReducer<T>{static_cast<const T*>(logits), summaries});
+  executor.reduce(extents, LargestLogitReducer<T>{static_cast<const T*>(logits), summaries});
+  executor.reduce(extents, ShiftedLogitReducer<T>{static_cast<const T*>(logits), summaries});
 }
 
 SPOOL_HD inline int64_t line_of(const kernels::AxisExtents& extents, int64_t index) {
@@ -154,7 +154,7 @@ void run(const Executor& executor, const kernels::SoftmaxGrad& kernel) {
   const kernels::AxisExtents& extents = kernel.extents;
   const detail::Scratch<double> totals(extents.outer * extents.inner, executor.memory());
   detail::visit_float(kernel.dtype, [&]<class T>(T) {
-    reduce(executor, extents, SoftmaxGradReducer<T>{kernel, totals.data()});
+    executor.reduce(extents, SoftmaxGradReducer<T>{kernel, totals.data()});
     executor.map(extents.count(), SoftmaxGradBody<T>{kernel, totals.data()}, cost_of_exp);
   });
 }

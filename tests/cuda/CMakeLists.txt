@@ -1,8 +1,9 @@
 # GPUs simulated on the host, which need no toolkit. Objects, because they attach themselves.
 file(GLOB sources CONFIGURE_DEPENDS
-  simulator/*.cpp ${PROJECT_SOURCE_DIR}/devices/cuda/kernels/*.cpp)
+  simulator/*.cpp ../../devices/cuda/kernels/*.cpp ../../devices/portable/*.cpp)
 add_library(gpu_simulator OBJECT ${sources})
 spool_compile_options(gpu_simulator)
+target_compile_definitions(gpu_simulator PRIVATE SPOOL_GPU_KERNELS)
 set_target_properties(gpu_simulator PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(gpu_simulator PUBLIC case_runner test_support)
 

@@ -1,45 +1,9 @@
 // Index arithmetic, out to sizes that no other test reaches.
-#include "devices/cuda/kernels/launch.h"
-
-#include <algorithm>
-
 #include "devices/cuda/kernels/pack.h"
 #include "tests/cuda/compare.h"
 
 namespace spool::testing {
 namespace {
-
-TEST_CASE("a grid stays within CUDA's limits, and has no idle block") {
-  for (int shift = 0; shift < 62; ++shift) {
-    for (const int64_t count : {int64_t{1} << shift, (int64_t{1} << shift) + 1}) {
-      const cuda::Grid grid = cuda::grid_for(count);
-      CHECK(grid.blocks >= 1);
-      CHECK(grid.threads_per_block % 32 == 0);
-      CHECK(grid.threads_per_block <= cuda::max_threads_per_block);
-      CHECK(grid.threads() - grid.threads_per_block < count);
-    }
-  }
-}
-
-TEST_CASE("a grid with fewer threads than indices visits each index once") {
-  const cuda::Grid grid{3, 32};
-  std::vector<int> visits(1000);
-  for (int block = 0; block < grid.blocks; ++block) {
-    for (int thread = 0; thread < grid.threads_per_block; ++thread) {
-      cuda::run_thread(grid, block, thread, 1000, [&](int64_t index) { ++visits.at(index); });
-    }
-  }
-  CHECK(std::ranges::count(visits, 1) == 1000);
-}
-
-TEST_CASE("the last thread of a grid reaches the last of 2^34 indices") {
-  constexpr int64_t count = int64_t{1} << 34;
-  const cuda::Grid grid = cuda::grid_for(count);
-  int64_t last = 0;
-  cuda::run_thread(grid, grid.blocks - 1, grid.threads_per_block - 1, count,
-                   [&](int64_t index) { last = index; });
-  CHECK(last == count - 1);
-}
 
 TEST_CASE("division by multiplication is exact on both sides of each multiple") {
   std::vector<int64_t> divisors = {1, 3, 5, 7, 35, 71, 641, 1248, 1000003, INT32_MAX};

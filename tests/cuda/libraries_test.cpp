@@ -31,7 +31,9 @@ TEST_CASE("cuBLAS gets a product's arguments in its own order") {
                               random_tensor(shape.second, 2, dtype)};
       // The gradients are the products with either operand transposed.
       CHECK(gpu_matches_cpu(matmul_of, inputs, product_tolerance(dtype)));
-      CHECK(gpu_paths(matmul_of, inputs) == "cublas");
+      // Spool's own tiles take a small f32 product, unless both sides differ along a batch.
+      const bool is_batch = shape.second.rank() == 3;
+      CHECK(gpu_paths(matmul_of, inputs) == (dtype == DType::f64 || is_batch ? "cublas" : "tiles"));
     }
   }
 }
@@ -43,37 +45,18 @@ TEST_CASE("cuDNN gets the filter transposed, and its gradient is transposed back
       const Tensors inputs = {random_tensor(one.x, 1, dtype), random_tensor(one.filter, 2, dtype)};
       CHECK(gpu_matches_cpu(conv_with(one.options), inputs, product_tolerance(dtype)));
       CHECK(gpu_repeats(conv_with(one.options), inputs));
-      CHECK(gpu_paths(conv_with(one.options), inputs) == "cudnn");
+      const bool suits_tiles = dtype == DType::f32 && one.options.groups == 1 && one.x.rank() < 5;
+      CHECK(gpu_paths(conv_with(one.options), inputs) == (suits_tiles ? "tiles" : "cudnn"));
     }
-  }
-}
-
-TEST_CASE("a small filter's gradient over many rows is summed in runs, without cuDNN") {
-  const std::vector<ConvCase> cases = {
-      {{29, 11, 6, 8}, {3, 2, 8, 12}, {}},
-      {{47, 9, 7, 3}, {4, 2, 3, 8}, {.strides = {2, 3}, .padding = {{2, 4}, {3, 1}}}},
-      {{31, 9, 2, 4}, {2, 3, 4, 8}, {.dilations = {2, 5}, .padding = Padding::same}},
-      {{257, 7, 8}, {3, 8, 4}, {.strides = 2, .layout = "NWC"}},
-      // Several rows in each run, and fewer in the last.
-      {{53, 5, 2, 36}, {3, 2, 36, 60}, {.padding = {1, 0}}}};
-  for (const ConvCase& one : cases) {
-    INFO(one.x, " with ", one.filter);
-    const Tensor x = random_tensor(one.x, 1);
-    const Tensor dy = random_tensor(conv(x, zeros(one.filter), one.options).shape(), 2);
-    const auto gradient = [&](const Tensor& a, const Tensor& b) {
-      return conv_filter_grad(a, b, one.filter, one.options);
-    };
-    const Tensor exact = gradient(cast(x, DType::f64), cast(dy, DType::f64));
-    CHECK(is_close(gradient(on_gpu(x), on_gpu(dy)), cast(exact, DType::f32), {1e-6, 1e-5}));
-    CHECK(gpu_paths(gradient, {x, dy}) == "split");
   }
 }
 
 TEST_CASE("cuDNN adds an input gradient to one that is already there") {
   const Function two_branches = [](const Tensor& x, const Tensor& a, const Tensor& b) {
-    return concat({conv(x, a, {.padding = Padding::same}), conv(x, b)}, -1);
+    return concat({conv(x, a, {.padding = Padding::same, .groups = 2}), conv(x, b, {.groups = 2})},
+                  -1);
   };
-  const Tensors inputs = {random_tensor({2, 9, 11, 5}, 1), random_tensor({3, 4, 5, 7}, 2),
+  const Tensors inputs = {random_tensor({2, 9, 11, 10}, 1), random_tensor({3, 4, 5, 14}, 2),
                           random_tensor({1, 1, 5, 6}, 3)};
   CHECK(gpu_matches_cpu(two_branches, inputs, product_tolerance(DType::f32)));
 
@@ -115,15 +98,14 @@ TEST_CASE("a bias and a relu after the libraries keep a NaN") {
   }
 }
 
-TEST_CASE("bf16 allows TF32 to a convolution and both its gradients, in f32 only") {
+TEST_CASE("bf16 allows TF32 to a grouped convolution and both its gradients, in f32 only") {
   for (const DType dtype : {DType::f32, DType::f64}) {
     simulation().convolutions.clear();
-    // Without TF32, Spool would sum this filter's gradient itself.
     const TensorOptions options{.dtype = dtype, .device = simulated_gpu()};
     const Tensor x = ones({64, 8, 8, 4}, options);
     grad([](const Tensor& images, const Tensor& filter) {
-      return sum(conv(images, filter, {.precision = Precision::bf16}));
-    })({x, ones({3, 3, 4, 4}, options)});
+      return sum(conv(images, filter, {.groups = 2, .precision = Precision::bf16}));
+    })({x, ones({3, 3, 2, 4}, options)});
     CHECK(simulation().convolutions.size() == 3);
     for (const cuda::ConvProblem& problem : simulation().convolutions) {
       CHECK(problem.tf32 == (dtype == DType::f32));
@@ -134,8 +116,8 @@ TEST_CASE("bf16 allows TF32 to a convolution and both its gradients, in f32 only
 TEST_CASE("TF32 is used only when asked for, and only in f32") {
   const auto asks_for_tf32 = [](DType dtype) {
     simulation().convolutions.clear();
-    const Tensor x = ones({1, 1, 1, 1}, {.dtype = dtype, .device = simulated_gpu()});
-    conv(x, x);
+    const Tensor x = ones({1, 1, 1, 2}, {.dtype = dtype, .device = simulated_gpu()});
+    conv(x, x, {.groups = 2});
     return simulation().convolutions.begin()->tf32;
   };
   CHECK_FALSE(asks_for_tf32(DType::f32));
@@ -154,13 +136,13 @@ TEST_CASE("TF32 is used only when asked for, and only in f32") {
 
 TEST_CASE("a convolution that cuDNN cannot plan runs the portable kernel on the GPU") {
   const detail::ScopedValue no_plans(simulation().has_conv_plans, false);
-  const Tensor x = random_tensor({2, 9, 11, 5}, 1);
-  const Tensor filter = random_tensor({3, 4, 5, 7}, 2);
+  const Tensor x = random_tensor({2, 9, 11, 5}, 1, DType::f64);
+  const Tensor filter = random_tensor({3, 4, 5, 7}, 2, DType::f64);
   Tensor y;
   CHECK(paths_taken([&] { y = conv(to(x, simulated_gpu()), to(filter, simulated_gpu())); }) ==
         "portable");
   CHECK(y.device() == simulated_gpu());
-  CHECK(is_close(y, conv(x, filter), product_tolerance(DType::f32)));
+  CHECK(is_close(y, conv(x, filter), product_tolerance(DType::f64)));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "tests/cuda/compare.h"
+#include "tests/support/dice.h"
 
 namespace spool::testing {
 namespace {
@@ -77,7 +78,7 @@ TEST_CASE("packed batch norm agrees with the CPU, with and without its relu") {
       const Tensor given = detach(bias);
       return batch_norm_inference(x, scale, bias, given, exp(given), {.activation = activation});
     };
-    // One, two and three levels of the sums' tree, and rows that do not fill a thread's share.
+    // One block and several, and rows that do not fill a thread's share.
     for (const int64_t rows : {3, 65, 4099}) {
       INFO(rows, " rows");
       const Tensors inputs = {random_tensor({rows, 12}, 1), random_tensor({12}, 2),
@@ -94,6 +95,23 @@ TEST_CASE("packed batch norm keeps its digits far from zero") {
   const Tensor x = broadcast_to(tensor<float>({9999, 10000, 10001, 10000}, {4, 1}), {4, 4});
   const Tensor y = batch_norm(on_gpu(x), on_gpu(ones({4})), on_gpu(zeros({4})));
   CHECK(has_values(slice(transpose(y), 3, 4), {-1.4142, 0, 1.4142, 0}, {0, 1e-4}));
+}
+
+TEST_CASE("a reduction is one launch, whatever its extents, and leaves nothing for the next") {
+  Dice dice(20);
+  for (int round = 0; round < 60; ++round) {
+    Shape shape{dice.one_of({1, 2, 7}), dice.one_of({1, 3, 4, 31, 257, 2053}),
+                dice.one_of({1, 1, 2, 3, 33})};
+    if (round < 2) shape = round == 0 ? Shape{1, 300007, 1} : Shape{40009, 5, 1};
+    INFO(shape);
+    const Tensor x = with_many_ties(shape);
+    const Tensor moved = on_gpu(x);
+    const int64_t launches = simulation().launches;
+    const Tensor total = sum(moved, 1);
+    CHECK(simulation().launches - launches <= 1);
+    CHECK(is_close(total, sum(x, 1), exactly));
+    CHECK(is_close(argmax(moved, 1), argmax(x, 1)));
+  }
 }
 
 TEST_CASE("packed elementwise kernels broadcast, and decline what is not aligned") {
@@ -120,7 +138,8 @@ TEST_CASE("copies move packs where they can, and single elements elsewhere") {
   const std::vector<std::pair<Function, std::string>> copies = {
       {[](const Tensor& x) { return transpose(x, {1, 0, 2}); }, "packed"},
       {[](const Tensor& x) { return flip(x, 1); }, "packed"},
-      {[](const Tensor& x) { return concat({x, x}, -1); }, "packed packed"},
+      {[](const Tensor& x) { return concat({x, x}, -1); }, "table"},
+      {[](const Tensor& x) { return concat(Tensors(19, x), 1); }, "table"},
       {[](const Tensor& x) { return transpose(x, {2, 0, 1}); }, "narrow"},
       {[](const Tensor& x) { return flip(x, 2); }, "narrow"},
       {[](const Tensor& x) { return slice(x, {0, 0, 1}, {3, 5, 5}); }, "narrow"}};

@@ -38,6 +38,8 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Fill& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::Unary& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::Binary& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::Copy& kernel);
+kernels::Path run_tuned(const Executor& executor, const std::vector<kernels::Copy>& copies);
+kernels::Path run_tuned(const Executor& executor, const kernels::Matmul& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::MaxPool& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::WinnerRoute& kernel);

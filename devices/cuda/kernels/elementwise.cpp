@@ -1,8 +1,10 @@
 // Elementwise functions and strided copies.
+#include <algorithm>
 #include <cstdlib>
 
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/pack.h"
+#include "devices/cuda/kernels/table.h"
 #include "devices/kernels/copy.h"
 #include "devices/portable/element_math.h"
 
@@ -41,6 +43,8 @@ bool repeats_in_packs(const kernels::Walk<2>& walk, int operand) {
 /// A kernels::Walk that fits 32 bits.
 class NarrowWalk {
  public:
+  NarrowWalk() = default;
+
   explicit NarrowWalk(const kernels::Walk<2>& walk) : rank_(walk.rank) {
     for (int axis = 0; axis < rank_; ++axis) {
       dims_[axis] = Divisor(walk.dims[axis]);
@@ -61,7 +65,7 @@ class NarrowWalk {
   }
 
  private:
-  int rank_;
+  int rank_ = 0;
   std::array<Divisor, max_rank> dims_{};
   std::array<std::array<int32_t, 2>, max_rank> strides_{};
 };
@@ -129,12 +133,19 @@ struct NarrowCopyBody {
   }
 };
 
+bool is_narrow(const kernels::Copy& copy) {
+  return size_of(copy.dtype) == 4 && is_narrow(copy.walk);
+}
+
+bool moves_packs(const kernels::Copy& copy) {
+  return is_narrow(copy) && runs_in_packs(copy.walk, 0, copy.x) &&
+         runs_in_packs(copy.walk, 1, copy.y);
+}
+
 template <class Unit>
-void copy_in_units(const Executor& executor, const kernels::Copy& kernel) {
-  using Body = NarrowCopyBody<Unit>;
-  executor.map(kernel.walk.count() / Body::width,
-               Body{NarrowWalk(kernel.walk), static_cast<const uint32_t*>(kernel.x),
-                    static_cast<uint32_t*>(kernel.y)});
+NarrowCopyBody<Unit> copy_in_units(const kernels::Copy& copy) {
+  return {NarrowWalk(copy.walk), static_cast<const uint32_t*>(copy.x),
+          static_cast<uint32_t*>(copy.y)};
 }
 
 }  // namespace
@@ -179,13 +190,24 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Binary& kernel)
 }
 
 kernels::Path run_tuned(const Executor& executor, const kernels::Copy& kernel) {
-  if (size_of(kernel.dtype) != 4 || !is_narrow(kernel.walk)) return kernels::declined;
-  if (runs_in_packs(kernel.walk, 0, kernel.x) && runs_in_packs(kernel.walk, 1, kernel.y)) {
-    copy_in_units<Words>(executor, kernel);
+  if (!is_narrow(kernel)) return kernels::declined;
+  if (moves_packs(kernel)) {
+    executor.map(kernel.walk.count() / lanes, copy_in_units<Words>(kernel));
     return packed_path;
   }
-  copy_in_units<uint32_t>(executor, kernel);
+  executor.map(kernel.walk.count(), copy_in_units<uint32_t>(kernel));
   return narrow_path;
+}
+
+kernels::Path run_tuned(const Executor& executor, const std::vector<kernels::Copy>& copies) {
+  if (!kernels::settings().tuned || !std::ranges::all_of(copies, moves_packs))
+    return kernels::declined;
+  TableBody<NarrowCopyBody<Words>, 8> table;
+  for (const kernels::Copy& copy : copies) {
+    table.add(executor, copy.walk.count() / lanes, copy_in_units<Words>(copy));
+  }
+  table.launch(executor);
+  return "table";
 }
 
 }  // namespace spool::cuda

@@ -1,39 +1,72 @@
-// How the indices of a map are spread over a GPU's threads.
+// What a GPU is asked to run. A block body has a type `Shared`, the most `threads` that it takes,
+// the `resident_blocks` for which a multiprocessor must have registers, and `SPOOL_HD void
+// operator()(Block, Shared&) const`.
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 
-#include "core/elements.h"
-#include "devices/portable/unroll.h"
+#include "devices/cuda/kernels/block.h"
 
 namespace spool::cuda {
 
-inline constexpr int max_threads_per_block = 256;
-
-/// What CUDA 12.1 allows a kernel's arguments, less the count.
-inline constexpr std::size_t max_body_bytes = 32764 - sizeof(int64_t);
-
-struct Grid {
+struct Launch {
+  /// A __global__ function, or a HostKernel where the C++ compiler built the bodies.
+  const void* function;
   int blocks;
-  int threads_per_block;
-
-  SPOOL_HD int64_t threads() const { return int64_t{blocks} * threads_per_block; }
+  int threads;
+  /// The function's one argument.
+  const void* body;
+  std::size_t body_bytes;
 };
 
-/// For at least one index. A short map gets small blocks, so that it reaches more multiprocessors.
-inline Grid grid_for(int64_t count) {
-  constexpr int64_t max_blocks = 1 << 16;
-  const int threads = count < 512 * max_threads_per_block ? 64 : max_threads_per_block;
-  const int64_t blocks = (count - 1) / threads + 1;
-  return {static_cast<int>(blocks < max_blocks ? blocks : max_blocks), threads};
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  virtual void launch(const Launch& launch) = 0;
+};
+
+struct HostKernel {
+  void (*run_block)(const void* body, Block block);
+  std::size_t body_bytes;
+  int max_threads;
+};
+
+#ifdef __CUDACC__
+
+/// __grid_constant__ lets threads index the body's arrays where they lie, with no private copy.
+template <class Body>
+__global__ void __launch_bounds__(Body::threads, Body::resident_blocks)
+    block_kernel(const __grid_constant__ Body body) {
+#if __CUDA_ARCH__ >= 900
+  // Stream lets a kernel be set up while the one before it still runs.
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  __shared__ typename Body::Shared shared;
+  body(Block{static_cast<int>(blockIdx.x), static_cast<int>(blockDim.x)}, shared);
 }
 
-/// One thread's share of a map.
 template <class Body>
-SPOOL_HD void run_thread(Grid grid, int block, int thread, int64_t count, const Body& body) {
-  const int64_t first = int64_t{block} * grid.threads_per_block + thread;
-  SPOOL_UNROLL(1)
-  for (int64_t index = first; index < count; index += grid.threads()) body(index);
+const void* function_of() {
+  return reinterpret_cast<const void*>(&block_kernel<Body>);
 }
+
+#else
+
+template <class Body>
+const void* function_of() {
+  static constexpr HostKernel kernel{[](const void* body, Block block) {
+                                       // NaNs, so that a read of what nobody wrote shows.
+                                       typename Body::Shared shared;
+                                       std::memset(static_cast<void*>(&shared), 0xFF,
+                                                   sizeof(shared));
+                                       (*static_cast<const Body*>(body))(block, shared);
+                                     },
+                                     sizeof(Body), Body::threads};
+  return &kernel;
+}
+
+#endif
 
 }  // namespace spool::cuda

@@ -1,4 +1,6 @@
-// Restates matmul for cuBLAS, and convolution for cuDNN.
+// Restates matmul for cuBLAS, and convolution for cuDNN. They know only plain products, and the
+// host cannot see whether a masked one needs repair without a wait, so one more launch looks at
+// each result.
 #include <algorithm>
 
 #include "devices/cuda/kernels/dispatch.h"
@@ -162,6 +164,7 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
                   .b = gemm_input(kernel.a, kernel.m, kernel.k),
                   .c = kernel.y});
   add_bias_and_relu(executor, kernel, kernel.batch * kernel.m, kernel.n, kernel.y);
+  if (kernel.masked) portable::repair(executor, kernel);
   return "cublas";
 }
 
@@ -179,6 +182,13 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
     transpose_matrix(executor, kernel.dtype, inputs, outputs, kernel.b, filter.data());
   }
 
+  std::optional<detail::Scratch<std::byte>> addend;
+  if (kernel.masked && kernel.accumulate) {
+    const int64_t count = kernels::ConvCounts(kernel).result;
+    addend.emplace(count * size_of(kernel.dtype), executor.memory());
+    transpose_matrix(executor, kernel.dtype, 1, count, kernel.result, addend->data());
+  }
+
   const ConvBuffers buffers = buffers_of(kernel, filter.data());
   if (!libraries.convolve(describe_conv(kernel, buffers), buffers)) return kernels::declined;
 
@@ -188,6 +198,7 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
   } else {
     transpose_matrix(executor, kernel.dtype, outputs, inputs, filter.data(), kernel.result);
   }
+  if (kernel.masked) portable::repair(executor, kernel, addend ? addend->data() : nullptr);
   return "cudnn";
 }
 

@@ -6,7 +6,6 @@
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/pack.h"
 #include "devices/portable/normalize_rule.h"
-#include "devices/portable/reduce_skeleton.h"
 
 namespace spool::cuda {
 namespace {
@@ -26,12 +25,8 @@ struct ChannelSums {
 struct SumsByChannel {
   using Value = ChannelSums;
 
-  SPOOL_HD Value combine(Value a, const Value& b) const {
-    for (int k = 0; k < lanes; ++k) {
-      a.first.lane[k] += b.first.lane[k];
-      a.second.lane[k] += b.second.lane[k];
-    }
-    return a;
+  SPOOL_HD Value combine(const Value& a, const Value& b) const {
+    return {a.first + b.first, a.second + b.second};
   }
 };
 
@@ -46,16 +41,19 @@ struct PackedMomentReducer : SumsByChannel {
     return values;
   }
 
-  SPOOL_HD Value load(ReducePosition at) const {
-    const Floats origin = origins(at.output);
-    const Floats x = pack_at(kernel.x, at.offset);
-    Value sums;
-    for (int k = 0; k < lanes; ++k) {
-      const double distance = double{x.lane[k]} - origin.lane[k];
-      sums.first.lane[k] = distance;
-      sums.second.lane[k] = distance * distance;
-    }
-    return sums;
+  template <class Use>
+  SPOOL_HD void with_loader(int64_t pack, const Use& use) const {
+    const Pack<double> origin = converted<double>(origins(pack));
+    use([&](ReducePosition at) {
+      const Floats x = pack_at(kernel.x, at.offset);
+      Value sums;
+      for (int k = 0; k < lanes; ++k) {
+        const double distance = x.lane[k] - origin.lane[k];
+        sums.first.lane[k] = distance;
+        sums.second.lane[k] = distance * distance;
+      }
+      return sums;
+    });
   }
 
   SPOOL_HD void store(int64_t pack, const Value& sums) const {
@@ -88,6 +86,22 @@ struct PackedChannels {
     for (int k = 0; k < lanes; ++k) {
       lane[k] = portable::NormChannel<float>::of(kernel, mean.lane[k], spread.lane[k],
                                                  scale.lane[k], bias.lane[k]);
+    }
+  }
+
+  /// Ordinary channels get a copy of `use` that is free of branches, so that its loads overlap.
+  template <class Use>
+  SPOOL_HD void specialize(const Use& use) const {
+    PackedChannels plain = *this;
+    bool ordinary = true;
+    for (auto& channel : plain.lane) {
+      ordinary &= channel.ordinary;
+      channel.ordinary = true;
+    }
+    if (ordinary) {
+      use(plain);
+    } else {
+      use(*this);
     }
   }
 };
@@ -135,13 +149,14 @@ struct PackedNormalizeBody {
   RowShares shares;
 
   SPOOL_HD void operator()(int64_t thread) const {
-    const PackedChannels channels(kernel, shares.pack_of(thread));
-    shares.write(thread, kernel.y, [&](int64_t index) {
-      Floats values = pack_at(kernel.x, index);
-      for (int k = 0; k < lanes; ++k) {
-        values.lane[k] = channels.lane[k].output(values.lane[k], kernel.relu);
-      }
-      return values;
+    PackedChannels(kernel, shares.pack_of(thread)).specialize([&](const PackedChannels& channels) {
+      shares.write(thread, kernel.y, [&](int64_t index) {
+        Floats values = pack_at(kernel.x, index);
+        for (int k = 0; k < lanes; ++k) {
+          values.lane[k] = channels.lane[k].output(values.lane[k], kernel.relu);
+        }
+        return values;
+      });
     });
   }
 };
@@ -152,8 +167,14 @@ struct PackedNormalizeGradReducer : SumsByChannel {
   kernels::NormalizeGrad kernel;
   PackedSlopes* slopes;
 
-  SPOOL_HD Value load(ReducePosition at) const {
-    const PackedChannels channels(kernel.forward, at.output);
+  template <class Use>
+  SPOOL_HD void with_loader(int64_t pack, const Use& use) const {
+    PackedChannels(kernel.forward, pack).specialize([&](const PackedChannels& channels) {
+      use([&](ReducePosition at) { return load(channels, at); });
+    });
+  }
+
+  SPOOL_HD Value load(const PackedChannels& channels, ReducePosition at) const {
     const Floats x = pack_at(kernel.forward.x, at.offset);
     const Floats dy = pack_at(kernel.dy, at.offset);
     Value sums;
@@ -182,17 +203,18 @@ struct PackedNormalizeGradBody {
 
   SPOOL_HD void operator()(int64_t thread) const {
     const int32_t pack = shares.pack_of(thread);
-    const PackedChannels channels(kernel.forward, pack);
     const PackedSlopes slope = slopes[pack];
-    shares.write(thread, kernel.dx, [&](int64_t index) {
-      const Floats x = pack_at(kernel.forward.x, index);
-      Floats values = pack_at(kernel.dy, index);
-      for (int k = 0; k < lanes; ++k) {
-        const auto& channel = channels.lane[k];
-        const float dy = channel.dy_before_relu(x.lane[k], values.lane[k], kernel.forward.relu);
-        values.lane[k] = channel.input_grad(x.lane[k], dy, slope.lane[k]);
-      }
-      return values;
+    PackedChannels(kernel.forward, pack).specialize([&](const PackedChannels& channels) {
+      shares.write(thread, kernel.dx, [&](int64_t index) {
+        const Floats x = pack_at(kernel.forward.x, index);
+        Floats values = pack_at(kernel.dy, index);
+        for (int k = 0; k < lanes; ++k) {
+          const auto& channel = channels.lane[k];
+          const float dy = channel.dy_before_relu(x.lane[k], values.lane[k], kernel.forward.relu);
+          values.lane[k] = channel.input_grad(x.lane[k], dy, slope.lane[k]);
+        }
+        return values;
+      });
     });
   }
 };
@@ -218,7 +240,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Moments& kernel
       !are_aligned(kernel.x, kernel.mean, kernel.variance, kernel.deviation)) {
     return kernels::declined;
   }
-  portable::reduce(executor, rows_of_packs(kernel.extents), PackedMomentReducer{{}, kernel});
+  executor.reduce(rows_of_packs(kernel.extents), PackedMomentReducer{{}, kernel});
   return packed_path;
 }
 
@@ -235,7 +257,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::NormalizeGrad& 
   }
   const kernels::AxisExtents extents = rows_of_packs(kernel.forward.extents);
   const detail::Scratch<PackedSlopes> slopes(extents.inner, executor.memory());
-  portable::reduce(executor, extents, PackedNormalizeGradReducer{{}, kernel, slopes.data()});
+  executor.reduce(extents, PackedNormalizeGradReducer{{}, kernel, slopes.data()});
   if (kernel.dx) {
     const RowShares shares(kernel.forward.extents);
     executor.map(shares.threads(), PackedNormalizeGradBody{kernel, shares, slopes.data()});

@@ -10,10 +10,22 @@ namespace spool::cuda {
 inline constexpr int lanes = 4;
 
 /// Consecutive elements that a thread loads or stores with one instruction.
-template <class T>
-struct alignas(lanes * sizeof(T) < 16 ? lanes * sizeof(T) : 16) Pack {
-  T lane[lanes];
+template <class T, int width = lanes>
+struct alignas(width * sizeof(T) < 16 ? width * sizeof(T) : 16) Pack {
+  T lane[width];
+
+  SPOOL_HD friend Pack operator+(Pack a, const Pack& b) {
+    for (int k = 0; k < width; ++k) a.lane[k] += b.lane[k];
+    return a;
+  }
 };
+
+template <class To, class From, int width>
+SPOOL_HD Pack<To, width> converted(Pack<From, width> values) {
+  Pack<To, width> result;
+  for (int k = 0; k < width; ++k) result.lane[k] = static_cast<To>(values.lane[k]);
+  return result;
+}
 
 using Floats = Pack<float>;
 

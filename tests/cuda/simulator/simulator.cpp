@@ -8,6 +8,7 @@
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/launch.h"
 #include "devices/gpu_loader.h"
+#include "devices/kernels/copy.h"
 #include "tests/cuda/simulator/guarded_memory.h"
 #include "tests/cuda/simulator/kernel_arrays.h"
 #include "tests/cuda/simulator/reference_libraries.h"
@@ -31,28 +32,25 @@ void require_on_gpu(const std::vector<const void*>& arrays) {
   }
 }
 
-/// Visits the threads by a long stride, from a start that differs with each launch.
-void launch_shuffled(int64_t count, int64_t /*grain*/, cpu::RangeBody body) {
-  if (count <= 0) return;
-  if (!simulation().computes) {
+/// Visits the blocks by a long stride, from a start that differs with each launch.
+class ShuffledLauncher final : public cuda::Launcher {
+ public:
+  void launch(const cuda::Launch& launch) override {
     const DeviceAccess access;
-    body(std::max<int64_t>(0, count - simulation().last_indices), count);
-    return;
-  }
-  const cuda::Grid grid = cuda::grid_for(count);
-  const int64_t threads = grid.threads();
-  int64_t stride = threads * 618 / 1000;
-  while (std::gcd(stride, threads) != 1) ++stride;
-  as_device([&] {
-    int64_t thread = ++simulation().launches * 7919 % threads;
-    for (int64_t visited = 0; visited < threads; ++visited) {
-      cuda::run_thread(grid, static_cast<int>(thread / grid.threads_per_block),
-                       static_cast<int>(thread % grid.threads_per_block), count,
-                       [&](int64_t index) { body(index, index + 1); });
-      thread = (thread + stride) % threads;
+    Simulation& state = simulation();
+    const int64_t blocks =
+        state.computes ? launch.blocks
+                       : std::min<int64_t>(launch.blocks, state.last_indices / launch.threads);
+    int64_t stride = blocks * 618 / 1000;
+    while (std::gcd(stride, blocks) != 1) ++stride;
+    const int64_t start = ++state.launches * 7919;
+    for (int64_t turn = 0; turn < blocks; ++turn) {
+      const auto index = static_cast<int>(launch.blocks - 1 - (start + turn * stride) % blocks);
+      static_cast<const cuda::HostKernel*>(launch.function)
+          ->run_block(launch.body, {index, launch.threads});
     }
-  });
-}
+  }
+};
 
 class SimulatedLibraries final : public cuda::Libraries {
  public:
@@ -72,8 +70,11 @@ class SimulatedLibraries final : public cuda::Libraries {
 class SimulatedGpu final : public kernels::Gpu {
  public:
   explicit SimulatedGpu(int index)
-      : Gpu(index), fault_(SimulatedGpu::system_allocate(sizeof(kernels::IndexFault))) {
-    clear_fault();
+      : Gpu(index),
+        executor_(*this,
+                  static_cast<cuda::Ledger*>(SimulatedGpu::system_allocate(sizeof(cuda::Ledger))),
+                  launcher_) {
+    portable::run(executor_, kernels::Fill{DType::u8, sizeof(cuda::Ledger), 0, executor_.fault()});
   }
 
   std::string description() const override { return "a GPU simulated on the host"; }
@@ -83,13 +84,17 @@ class SimulatedGpu final : public kernels::Gpu {
 
   kernels::Path enqueue(kernels::Kernel kernel) override {
     require_on_gpu(arrays_of(kernel));
-    const portable::HostExecutor executor(*this, fault_record(), &launch_shuffled);
-    const kernels::Path path = cuda::run_kernel(executor, libraries_, kernel);
+    const kernels::Path path = cuda::run_kernel(executor_, libraries_, kernel);
     if (std::holds_alternative<const kernels::Conv*>(kernel) &&
         path == std::string_view(kernels::portable_path)) {
       ++simulation().portable_convolutions;
     }
     return path;
+  }
+
+  kernels::Path enqueue_copies(const std::vector<kernels::Copy>& copies) override {
+    for (const kernels::Copy& copy : copies) require_on_gpu(arrays_of(&copy));
+    return cuda::run_tuned(executor_, copies);
   }
 
   void enqueue_upload(void* destination, const void* host, int64_t bytes) override {
@@ -106,7 +111,7 @@ class SimulatedGpu final : public kernels::Gpu {
     std::memcpy(host, source, bytes);
   }
 
-  kernels::IndexFault* fault_record() override { return static_cast<kernels::IndexFault*>(fault_); }
+  kernels::IndexFault* fault_record() override { return executor_.fault(); }
 
   void* stream() override { return nullptr; }
 
@@ -121,7 +126,8 @@ class SimulatedGpu final : public kernels::Gpu {
     release_guarded(block, bytes);
   }
 
-  void* fault_;
+  ShuffledLauncher launcher_;
+  cuda::GpuExecutor executor_;
   SimulatedLibraries libraries_;
 };
 

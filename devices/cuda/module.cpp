@@ -39,10 +39,11 @@ class CudaGpu final : public kernels::Gpu {
   /// GPU `index` must be current.
   explicit CudaGpu(int index)
       : Gpu(index),
-        fault_(allocate_fixed(sizeof(kernels::IndexFault))),
+        ledger_(allocate_fixed(sizeof(Ledger))),
+        executor_(*this, static_cast<Ledger*>(ledger_.get()), stream_),
         libraries_(start_nvidia_libraries(stream_.get(), *this)) {
     // This is a kernel, so it also shows that the module has code for this chip.
-    clear_fault();
+    portable::run(executor_, kernels::Fill{DType::u8, sizeof(Ledger), 0, ledger_.get()});
     synchronize();
   }
 
@@ -57,7 +58,11 @@ class CudaGpu final : public kernels::Gpu {
   void make_current() override { check(cudaSetDevice(device().index()), "cudaSetDevice"); }
 
   kernels::Path enqueue(kernels::Kernel kernel) override {
-    return run_kernel(GpuExecutor(*this, fault_record(), stream_.get()), *libraries_, kernel);
+    return run_kernel(executor_, *libraries_, kernel);
+  }
+
+  kernels::Path enqueue_copies(const std::vector<kernels::Copy>& copies) override {
+    return run_tuned(executor_, copies);
   }
 
   void enqueue_upload(void* destination, const void* host, int64_t bytes) override {
@@ -68,9 +73,7 @@ class CudaGpu final : public kernels::Gpu {
     stream_.download(host, source, bytes);
   }
 
-  kernels::IndexFault* fault_record() override {
-    return static_cast<kernels::IndexFault*>(fault_.get());
-  }
+  kernels::IndexFault* fault_record() override { return executor_.fault(); }
 
   void* stream() override { return stream_.get(); }
 
@@ -97,7 +100,8 @@ class CudaGpu final : public kernels::Gpu {
   }
 
   Stream stream_;
-  Owned<void*, cudaFree> fault_;
+  Owned<void*, cudaFree> ledger_;
+  GpuExecutor executor_;
   std::unique_ptr<Libraries> libraries_;
 };
 

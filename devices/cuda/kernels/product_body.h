@@ -1,0 +1,272 @@
+// A block's share of a convolution as a matrix product: a tile of results, over a run of terms.
+#pragma once
+
+#include "devices/cuda/kernels/operand.h"
+#include "devices/cuda/kernels/tile.h"
+#include "devices/portable/conv_body.h"
+#include "devices/portable/reducer.h"
+
+namespace spool::cuda {
+
+/// Turns sums into results, `width` neighbours at a time.
+template <int width>
+struct ProductOutput {
+  using Values = Pack<float, width>;
+
+  portable::ConvBody<float> exact;
+  Divisor packs_in_row;
+
+  /// What the sums of a pack are added to.
+  SPOOL_HD Values base(int32_t pack, int32_t pack_in_row) const {
+    const kernels::Conv& kernel = exact.kernel;
+    if (kernel.accumulate) return static_cast<const Values*>(kernel.result)[pack];
+    return kernel.bias ? static_cast<const Values*>(kernel.bias)[pack_in_row] : Values{};
+  }
+
+  /// Writes nothing, and returns false, unless all are finite.
+  SPOOL_HD bool store(int32_t pack, Values values) const {
+    bool finite = true;
+    for (float& value : values.lane) {
+      finite &= std::fabs(value) <= std::numeric_limits<float>::max();
+      if (exact.kernel.relu && value < 0) value = 0;
+    }
+    if (finite) static_cast<Values*>(exact.kernel.result)[pack] = values;
+    return finite;
+  }
+
+  /// A tile multiplies by padding and by masked zeros, which only a result that is not finite can
+  /// show. The portable kernel knows the rules for those.
+  SPOOL_HD void repair(int32_t pack, const Values& values) const {
+    SPOOL_UNROLL(1)
+    for (int k = 0; k < width; ++k) {
+      const int64_t index = int64_t{pack} * width + k;
+      const float value = values.lane[k];
+      if (std::isfinite(value)) {
+        static_cast<float*>(exact.kernel.result)[index] =
+            exact.kernel.relu && value < 0 ? 0 : value;
+      } else {
+        exact(index);
+      }
+    }
+  }
+};
+
+/// Adds up the runs' sums, which are [runs, packs].
+template <int width>
+struct RunReducer {
+  using Value = Pack<double, width>;
+  ProductOutput<width> output;
+  const Pack<float, width>* sums;
+
+  SPOOL_HD Value load(portable::ReducePosition at) const {
+    return converted<double>(sums[at.offset]);
+  }
+  SPOOL_HD Value combine(const Value& a, const Value& b) const { return a + b; }
+  SPOOL_HD void store(int64_t index, const Value& total) const {
+    const auto pack = static_cast<int32_t>(index);
+    int32_t row = pack;
+    const auto values = converted<float>(total) + output.base(pack, output.packs_in_row.peel(row));
+    if (!output.store(pack, values)) output.repair(pack, values);
+  }
+};
+
+/// A block has four warps. Where fewer cover its tile, they also share out each step's terms.
+struct TileShape {
+  static constexpr int threads = 4 * warp_threads;
+  int rows;
+  int columns;
+  int depth;  ///< The terms in a step.
+  int warp_rows;
+  int warp_columns;
+  int width;  ///< How many floats each access to global memory moves.
+  bool bf16 = false;
+};
+
+/// One thread's share of filling a panel: one term, for a few indices.
+template <class Matrix, class Target, int width>
+class PanelFiller {
+ public:
+  SPOOL_HD void aim(const Matrix& matrix, int32_t first_index, int thread) {
+    SPOOL_UNROLL_ALL
+    for (int i = 0; i < count; ++i) places_[i] = matrix.index(first_index + index_of(thread, i));
+  }
+
+  SPOOL_HD void fill(const Matrix& matrix, int32_t first_term, int thread, Target& panel) const {
+    const int term = Target::adjacent_terms ? thread % in_line * width : thread / in_line;
+    const auto place = matrix.term(first_term + term);
+    SPOOL_UNROLL_ALL
+    for (int i = 0; i < count; ++i) {
+      const bool reads = matrix.has(places_[i], place);
+      start_copy<width>(panel.values + Target::offset(index_of(thread, i), term),
+                        matrix.data + (reads ? Matrix::offset(places_[i], place) : 0), reads);
+    }
+  }
+
+ private:
+  static constexpr int threads = TileShape::threads;
+  static constexpr int count = Target::length * Target::depth / width / threads;
+  /// How many threads work side by side in one line of the panel.
+  static constexpr int in_line =
+      Target::adjacent_terms ? Target::depth / width : threads / Target::depth;
+
+  SPOOL_HD static int index_of(int thread, int i) {
+    return Target::adjacent_terms ? thread / in_line + i * (threads / in_line)
+                                  : (thread % in_line + i * in_line) * width;
+  }
+
+  std::array<typename Matrix::Place, count> places_;
+};
+
+template <TileShape shape, kernels::ConvPass pass>
+struct ProductBody {
+  static constexpr int threads = TileShape::threads;
+  static constexpr int resident_blocks = shape.warp_rows * shape.warp_columns > 1024 ? 3 : 4;
+  static constexpr int width = shape.width;
+  static constexpr int warps_across = shape.columns / shape.warp_columns;
+  static constexpr int warps_in_slice = shape.rows / shape.warp_rows * warps_across;
+  static constexpr int slices = 4 / warps_in_slice;
+  static constexpr int own_rows = shape.warp_rows / 8;
+  static constexpr int own_columns = shape.warp_columns / 4;
+
+  using Left = Panel<shape.rows, shape.depth, pass != kernels::ConvPass::filter_grad>;
+  using Right = Panel<shape.columns, shape.depth, pass == kernels::ConvPass::input_grad>;
+  using Tile = std::conditional_t<shape.bf16, Bf16Tile<Left, Right, own_rows, own_columns>,
+                                  FloatTile<Left, Right, own_rows, own_columns>>;
+  using Values = Pack<float, width>;
+
+  /// While one stage is multiplied, the others are on their way from global memory.
+  struct Stage {
+    Left left;
+    Right right;
+  };
+  static constexpr int stages = std::min<int>(4, (48 << 10) / sizeof(Stage));
+
+  union Shared {
+    Stage stage[stages];
+    Panel<shape.rows, shape.columns, true> sums[slices];
+  };
+
+  struct Own {
+    PanelFiller<GatheredMatrix, Left, width> left;
+    PanelFiller<StridedMatrix, Right, width> right;
+    float sums[own_rows][own_columns];
+  };
+
+  GatheredMatrix left;
+  StridedMatrix right;
+  ProductOutput<width> output;
+  Divisor tiles_across;
+  Divisor tiles_down;
+  int32_t steps_in_run;
+  Values* run_sums;  ///< Null if there is one run.
+
+  SPOOL_HD void operator()(Block block, Shared& shared) const {
+    int32_t run = block.index;
+    const int32_t first_column = tiles_across.peel(run) * shape.columns;
+    const int32_t first_row = tiles_down.peel(run) * shape.rows;
+    const int32_t first_term = run * steps_in_run * shape.depth;
+    const int32_t steps_left = (left.term.count - first_term - 1) / shape.depth + 1;
+    const int32_t steps = steps_left < steps_in_run ? steps_left : steps_in_run;
+
+    PerThread<Own, threads> own;
+    const auto fetch = [&](int thread, int32_t step, Stage& stage) {
+      if (step < steps) {
+        own[thread].left.fill(left, first_term + step * shape.depth, thread, stage.left);
+        own[thread].right.fill(right, first_term + step * shape.depth, thread, stage.right);
+      }
+      group_copies();
+    };
+    block.each([&](int thread) {
+      own[thread] = {};
+      own[thread].left.aim(left, first_row, thread);
+      own[thread].right.aim(right, first_column, thread);
+      SPOOL_UNROLL(1)
+      for (int step = 0; step < stages - 1; ++step) fetch(thread, step, shared.stage[step]);
+      await_copies<stages - 2>();
+    });
+    SPOOL_UNROLL(1)
+    for (int step = 0, ready = 0, spare = stages - 1; step < steps; ++step) {
+      block.each([&](int thread) {
+        fetch(thread, step + stages - 1, shared.stage[spare]);
+        const WarpSeat seat = seat_of(thread);
+        const Stage& stage = shared.stage[ready];
+        SPOOL_UNROLL_ALL
+        for (int term = 0; term < shape.depth / slices; term += Tile::terms) {
+          Tile::add(stage.left, stage.right, seat, seat.term + term, own[thread].sums);
+        }
+        await_copies<stages - 2>();
+      });
+      spare = ready;
+      ready = ready + 1 == stages ? 0 : ready + 1;
+    }
+
+    // By way of shared memory, so that neighbouring threads write neighbouring results.
+    block.each([&](int thread) {
+      const WarpSeat seat = seat_of(thread);
+      auto& sums = shared.sums[thread / warp_threads / warps_in_slice];
+      SPOOL_UNROLL_ALL
+      for (int i = 0; i < own_rows; ++i) {
+        SPOOL_UNROLL_ALL
+        for (int j = 0; j < own_columns; ++j) {
+          sums.values[sums.offset(Tile::row(seat, i), Tile::column(seat, j))] =
+              own[thread].sums[i][j];
+        }
+      }
+    });
+    block.finally([&](int thread) { write(shared, first_row, first_column, run, thread); });
+  }
+
+  SPOOL_HD static WarpSeat seat_of(int thread) {
+    const int warp = thread / warp_threads;
+    return {warp % warps_in_slice / warps_across * shape.warp_rows,
+            warp % warps_across * shape.warp_columns,
+            warp / warps_in_slice * (shape.depth / slices), thread % warp_threads};
+  }
+
+  /// A thread has one pack of columns, in every `row_step`th row.
+  SPOOL_HD void write(const Shared& shared, int32_t first_row, int32_t first_column, int32_t run,
+                      int thread) const {
+    constexpr int row_step = threads / (shape.columns / width);
+    constexpr int count = shape.rows / row_step;
+    const int column = thread % (shape.columns / width) * width;
+    const int top = thread / (shape.columns / width);
+    const int32_t packs_in_row = output.packs_in_row.value();
+    const int32_t pack_in_row = (first_column + column) / width;
+    const int32_t rows = pack_in_row < packs_in_row ? left.index.count - first_row - top : 0;
+    const auto pack = [&](int i) {
+      return (first_row + top + i * row_step) * packs_in_row + pack_in_row;
+    };
+    const auto sum = [&](int i) {
+      const int at = shared.sums[0].offset(top + i * row_step, column);
+      Values total = *reinterpret_cast<const Values*>(shared.sums[0].values + at);
+      for (int slice = 1; slice < slices; ++slice) {
+        total = total + *reinterpret_cast<const Values*>(shared.sums[slice].values + at);
+      }
+      return total;
+    };
+    if (run_sums) {
+      SPOOL_UNROLL_ALL
+      for (int i = 0; i < count; ++i) {
+        if (i * row_step < rows) run_sums[run * left.index.count * packs_in_row + pack(i)] = sum(i);
+      }
+      return;
+    }
+    // Every load is under way before the first store, which might alias it.
+    Values bases[count]{};
+    SPOOL_UNROLL_ALL
+    for (int i = 0; i < count; ++i) {
+      if (i * row_step < rows) bases[i] = output.base(pack(i), pack_in_row);
+    }
+    uint32_t unwritten = 0;
+    SPOOL_UNROLL_ALL
+    for (int i = 0; i < count; ++i) {
+      if (i * row_step < rows && !output.store(pack(i), sum(i) + bases[i])) unwritten |= 1U << i;
+    }
+    SPOOL_UNROLL(1)
+    for (int i = 0; unwritten != 0; ++i, unwritten >>= 1) {
+      if (unwritten & 1) output.repair(pack(i), sum(i) + output.base(pack(i), pack_in_row));
+    }
+  }
+};
+
+}  // namespace spool::cuda

@@ -1,0 +1,134 @@
+// Spool's own products on a GPU. Small whole numbers add up exactly in any order and in bf16, so
+// most of these checks have no tolerance.
+#include <cmath>
+#include <set>
+
+#include "tests/cuda/compare.h"
+#include "tests/cuda/conv_cases.h"
+#include "tests/support/dice.h"
+
+namespace spool::testing {
+namespace {
+
+Tensor whole_numbers(const Shape& shape, uint64_t seed) {
+  return cast(random_tensor(shape, seed, DType::i32, -3, 4), DType::f32);
+}
+
+ConvCase random_conv(Dice& dice) {
+  const auto channels = [&] { return dice.one_of({1, 3, 4, 8, 12, 20, 33, 36, 68}); };
+  const auto pair = [&](int64_t low, int64_t high) {
+    return Ints{dice.between(low, high), dice.between(low, high)};
+  };
+  const Shape x{dice.between(1, 3), dice.between(7, 10), dice.between(7, 10), channels()};
+  const Ints window = pair(1, 3);
+  const Ints before = pair(0, 3);
+  const Ints after = pair(0, 3);
+  return {x,
+          {window[0], window[1], x[3], channels()},
+          {.strides = dice.flip() ? Ints(1) : pair(1, 3),
+           .dilations = dice.flip() ? Ints(1) : pair(1, 3),
+           .padding = {{before[0], after[0]}, {before[1], after[1]}},
+           .precision = dice.one_in(4) ? Precision::bf16 : Precision::f32}};
+}
+
+/// The three passes, each from x, the filter and dy.
+std::vector<Function> passes_of(const ConvCase& one) {
+  using T = const Tensor&;
+  return {
+      [=](T x, T filter, T /*dy*/) { return conv(x, filter, one.options); },
+      [=](T /*x*/, T filter, T dy) { return conv_input_grad(filter, dy, one.x, one.options); },
+      [=](T x, T /*filter*/, T dy) { return conv_filter_grad(x, dy, one.filter, one.options); }};
+}
+
+Shape output_of(const ConvCase& one) {
+  return conv(zeros(one.x), zeros(one.filter), one.options).shape();
+}
+
+Tensor run_on_gpu(const Function& f, Tensors inputs) {
+  for (Tensor& x : inputs) x = on_gpu(x);
+  return f(inputs).front();
+}
+
+Tensor run_in_f64(const Function& f, Tensors inputs) {
+  for (Tensor& x : inputs) x = cast(x, DType::f64);
+  return cast(f(inputs).front(), DType::f32);
+}
+
+TEST_CASE("random convolutions and their gradients are exact on whole numbers") {
+  Dice dice(18);
+  for (int round = 0; round < 60; ++round) {
+    const ConvCase one = random_conv(dice);
+    INFO("round ", round, ": ", one.x, " with ", one.filter);
+    const Tensors inputs = {whole_numbers(one.x, 1), whole_numbers(one.filter, 2),
+                            whole_numbers(output_of(one), 3)};
+    for (const Function& pass : passes_of(one)) {
+      CHECK(is_close(run_on_gpu(pass, inputs), run_in_f64(pass, inputs), exactly));
+    }
+  }
+}
+
+TEST_CASE("a sum over many pixels keeps f32's accuracy, and repeats") {
+  const std::vector<ConvCase> cases = {
+      {{29, 11, 6, 8}, {3, 2, 8, 12}, {}},
+      {{47, 9, 7, 3}, {4, 2, 3, 8}, {.strides = {2, 3}, .padding = {{2, 4}, {3, 1}}}},
+      {{31, 9, 2, 4}, {2, 3, 4, 8}, {.dilations = {2, 5}, .padding = Padding::same}},
+      {{257, 7, 8}, {3, 8, 4}, {.strides = 2, .layout = "NWC"}},
+      {{53, 5, 2, 36}, {3, 2, 36, 60}, {.padding = {1, 0}}}};
+  for (const ConvCase& one : cases) {
+    INFO(one.x, " with ", one.filter);
+    const Tensors inputs = {random_tensor(one.x, 1), zeros(one.filter),
+                            random_tensor(output_of(one), 2)};
+    const Function gradient = passes_of(one).back();
+    CHECK(is_close(run_on_gpu(gradient, inputs), run_in_f64(gradient, inputs), {1e-6, 1e-5}));
+    CHECK(has_same_bits(run_on_gpu(gradient, inputs), run_on_gpu(gradient, inputs)));
+  }
+}
+
+TEST_CASE("bf16 tiles round each operand to nearest, and nothing else") {
+  const ConvCase one{{2, 9, 11, 32}, {3, 2, 32, 64}, {.precision = Precision::bf16}};
+  const Tensors inputs = {random_tensor(one.x, 1), random_tensor(one.filter, 2),
+                          random_tensor(output_of(one), 3)};
+  Tensors rounded = inputs;
+  for (Tensor& x : rounded) x = cast(x, DType::bf16);
+  for (const Function& pass : passes_of(one)) {
+    CHECK(gpu_paths(pass, inputs).starts_with("bf16"));
+    CHECK(is_close(run_on_gpu(pass, inputs), run_in_f64(pass, rounded), {1e-5, 2e-5}));
+  }
+}
+
+TEST_CASE("infinities and NaNs land where the CPU puts them, through padding, relu and masks") {
+  const detail::ScopedValue exact_reference(kernels::settings().winograd, false);
+  Dice dice(19);
+  const auto spoiled = [&](const Shape& shape, uint64_t seed) {
+    const Tensor odd = tensor<float>({dice.one_in(3) ? NAN : dice.flip() ? INFINITY : -INFINITY});
+    const Tensor flat = flatten(whole_numbers(shape, seed));
+    return reshape(dice.flip() ? flat : slice_update(flat, odd, dice.between(0, flat.numel() - 1)),
+                   shape);
+  };
+  for (int round = 0; round < 24; ++round) {
+    ConvCase one = random_conv(dice);
+    one.options.strides = 1;
+    INFO("round ", round, ": ", one.x, " with ", one.filter);
+    const Tensor cotangent = whole_numbers(output_of(one), 4);
+    // The second convolution's gradient is added to the first's.
+    const Function gradients = [&](const Tensors& inputs) {
+      const auto twice = [&](const Tensor& x, const Tensor& filter, const Tensor& bias) {
+        ConvOptions fused = one.options;
+        fused.bias = bias;
+        fused.activation = Activation::relu;
+        return conv(x, filter, fused) + conv(x, filter, one.options);
+      };
+      auto [y, results] = value_and_grad(twice, to(cotangent, inputs[0].device()))(inputs);
+      results.push_back(y);
+      return results;
+    };
+    const Tensors inputs = {spoiled(one.x, 1), spoiled(one.filter, 2), spoiled(one.filter[3], 3)};
+    const Tensors expected = gradients(inputs);
+    const Tensors actual = gradients({on_gpu(inputs[0]), on_gpu(inputs[1]), on_gpu(inputs[2])});
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      CHECK(is_close(actual[i], expected[i], exactly));
+  }
+}
+
+}  // namespace
+}  // namespace spool::testing
