@@ -108,6 +108,13 @@ void Memory::empty_cache() {
   shrink_cache_to(0);
 }
 
+void Memory::start_afresh() {
+  const std::scoped_lock lock(mutex_);
+  shrink_cache_to(0);
+  system_allocations_ = 0;
+  peak_bytes_ = recent_peak_bytes_ = live_bytes_.load();
+}
+
 void Memory::set_cache_limit(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   chosen_limit_ = bytes;
@@ -115,7 +122,10 @@ void Memory::set_cache_limit(int64_t bytes) {
 }
 
 int64_t Memory::cache_limit() const {
-  return chosen_limit_ >= 0 ? chosen_limit_ : std::max(2 * peak_bytes_.load(), int64_t{64} << 20);
+  if (chosen_limit_ >= 0) return chosen_limit_;
+  // To give a block back, the host must wait for all of a GPU's queued work.
+  if (!device_.is_cpu()) return INT64_MAX;
+  return std::max(2 * peak_bytes_.load(), int64_t{64} << 20);
 }
 
 void Memory::shrink_cache_to(int64_t bytes) noexcept {

@@ -13,7 +13,7 @@
 namespace spool::detail {
 
 /// Freed blocks wait in size classes, newest first, so a repeated step asks the system for nothing.
-/// Idle memory is bounded; the blocks that have waited longest go back first.
+/// Past the cache's limit, the blocks that have waited longest go back first.
 class SPOOL_API Memory {
  public:
   explicit Memory(Device device);
@@ -33,7 +33,10 @@ class SPOOL_API Memory {
   /// Returns the highest live byte count since the last call.
   int64_t take_recent_peak();
   void empty_cache();
-  /// A negative limit restores the default: twice the peak of live bytes, and at least 64 MiB.
+  /// Empties the cache, and forgets the peak and the allocations so far.
+  void start_afresh();
+  /// A negative limit restores the default. On the CPU that is twice the peak of live bytes, and at
+  /// least 64 MiB; a GPU has none.
   void set_cache_limit(int64_t bytes);
 
   /// Ordered with the device's kernels. `host` may be reused as soon as this returns.

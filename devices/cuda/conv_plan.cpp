@@ -149,6 +149,12 @@ bool compiles_at_run_time(const Descriptor& engine) {
   return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
 }
 
+/// From PyTorch's errata: these engines can reach a cuBLASLt kernel that overruns memory. The other
+/// entries there are ruled out by their notes: engine 5 compiles, and 23 narrows its inputs.
+bool has_known_fault(int64_t engine, const PlanTarget& target) {
+  return target.compute_capability == 120 && (engine == 58 || engine == 63);
+}
+
 /// Many engines keep a copy of each tensor in another layout; a few want far more.
 int64_t workspace_limit(const ConvProblem& problem) {
   int64_t elements = 0;
@@ -166,6 +172,9 @@ std::optional<ConvPlan> plan_with(const Descriptor& config, const ConvProblem& p
                                                            CUDNN_TYPE_NUMERICAL_NOTE);
   const auto allowed = [&](auto note) { return is_allowed(note, problem); };
   if (!std::ranges::all_of(notes, allowed) || compiles_at_run_time(engine)) return std::nullopt;
+  int64_t number = 0;
+  engine.read(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &number);
+  if (has_known_fault(number, target)) return std::nullopt;
 
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   set_handle(plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, target);
@@ -174,28 +183,34 @@ std::optional<ConvPlan> plan_with(const Descriptor& config, const ConvProblem& p
   }
   plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
   const cudnnStatus_t status = cudnnBackendFinalize(plan.get());
-  // Passing on to the next engine would make the results depend on how much memory was free.
-  if (is_out_of_memory(status)) check(status, "planning a cuDNN convolution");
+  // Passing on to the next engine would make the results depend on what was free or installed.
+  if (lacks_resources(status)) check(status, "planning a cuDNN convolution");
   // The ranking includes engines that then refuse, and with various statuses.
   if (status != CUDNN_STATUS_SUCCESS) return std::nullopt;
 
   int64_t workspace_bytes = 0;
   plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace_bytes);
   if (workspace_bytes < 0 || workspace_bytes > workspace_limit(problem)) return std::nullopt;
-  return ConvPlan{plan, workspace_bytes, notes};
+  return ConvPlan{plan, workspace_bytes, notes, number};
 }
 
 }  // namespace
 
-std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const PlanTarget& target) {
+std::optional<ConvPlan> plan_conv(const ConvProblem& problem, const PlanTarget& target,
+                                  int64_t first_place) {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   set_handle(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, target);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, describe_operation(problem));
   if (!is_supported(cudnnBackendFinalize(graph.get()), "building a cuDNN graph")) return {};
 
+  int64_t place = -1;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& config : ranked_configs(graph, mode, target)) {
-      if (auto plan = plan_with(config, problem, target)) return plan;
+      if (++place < first_place) continue;
+      if (auto plan = plan_with(config, problem, target)) {
+        plan->place = place;
+        return plan;
+      }
     }
   }
   return std::nullopt;

@@ -10,11 +10,17 @@
 
 namespace spool::cuda {
 
-bool is_out_of_memory(cudnnStatus_t status);
+/// Loads the parts of cuDNN that plan and run convolutions, or throws to name one that is missing.
+/// Call it before cuDNN, which would abort the process or quietly find no engines.
+void load_cudnn();
+
+/// Whether a call failed for want of memory or of a library, and not because of what it asked.
+bool lacks_resources(cudnnStatus_t status);
 
 void check(cudnnStatus_t status, const char* call);
 
-/// Whether a call worked. False if cuDNN does not support what was asked; other failures throw.
+/// Whether a call worked. False if cuDNN does not support what was asked. Other failures throw,
+/// even those of an unfit installation, which cuDNN also calls "not supported".
 bool is_supported(cudnnStatus_t status, const char* call);
 
 class Descriptor {

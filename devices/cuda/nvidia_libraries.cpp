@@ -2,9 +2,7 @@
 
 #include <cublas_v2.h>
 
-#include <map>
-
-#include "devices/cuda/conv_plan.h"
+#include "devices/cuda/conv_runner.h"
 
 namespace spool::cuda {
 namespace {
@@ -18,14 +16,29 @@ cublasOperation_t operation_on(const Gemm::Input& input) {
   return input.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
+Owned<cudnnHandle_t, cudnnDestroy> start_cudnn() {
+  load_cudnn();
+  cudnnHandle_t cudnn = nullptr;
+  check(cudnnCreate(&cudnn), "starting cuDNN");
+  return Owned<cudnnHandle_t, cudnnDestroy>(cudnn);
+}
+
+int current_compute_capability() {
+  int index = 0;
+  check(cudaGetDevice(&index), "cudaGetDevice");
+  cudaDeviceProp chip{};
+  check(cudaGetDeviceProperties(&chip, index), "cudaGetDeviceProperties");
+  return 10 * chip.major + chip.minor;
+}
+
 class NvidiaLibraries final : public Libraries {
  public:
   NvidiaLibraries(cudaStream_t stream, detail::Memory& memory)
-      : memory_(memory), cublas_workspace_(allocate_fixed(cublas_workspace_bytes)) {
-    cudnnHandle_t cudnn = nullptr;
-    check(cudnnCreate(&cudnn), "starting cuDNN");
-    cudnn_.reset(cudnn);
-    check(cudnnSetStream(cudnn, stream), "cudnnSetStream");
+      : cublas_workspace_(allocate_fixed(cublas_workspace_bytes)),
+        cudnn_(start_cudnn()),
+        convolutions_({.compute_capability = current_compute_capability(), .handle = cudnn_.get()},
+                      memory) {
+    check(cudnnSetStream(cudnn_.get(), stream), "cudnnSetStream");
 
     cublasHandle_t cublas = nullptr;
     check_cublas(cublasCreate(&cublas), "starting cuBLAS");
@@ -46,20 +59,13 @@ class NvidiaLibraries final : public Libraries {
   }
 
   bool convolve(const ConvProblem& problem, const ConvBuffers& buffers) override {
-    std::optional<ConvPlan>& plan = plan_for(problem);
-    if (!plan) return false;
-    const detail::Scratch<std::byte> workspace(plan->workspace_bytes, memory_);
-    const Descriptor arguments = bind_buffers(buffers, workspace.data());
-    const cudnnStatus_t status =
-        cudnnBackendExecute(cudnn_.get(), plan->execution_plan.get(), arguments.get());
-    // An engine may turn a problem down as late as this.
-    if (!is_supported(status, "a cuDNN convolution")) plan.reset();
-    return plan.has_value();
+    return convolutions_.run(problem, buffers, [&](const ConvPlan& plan, const Descriptor& pack) {
+      return cudnnBackendExecute(cudnn_.get(), plan.execution_plan.get(), pack.get());
+    });
   }
 
  private:
   static constexpr std::size_t cublas_workspace_bytes = std::size_t{32} << 20;
-  static constexpr std::size_t max_plans = 8192;
 
   template <class T>
   void gemm_of(const Gemm& product, cudaDataType type, cublasComputeType_t precision) {
@@ -76,17 +82,10 @@ class NvidiaLibraries final : public Libraries {
     check_cublas(status, "a cuBLAS matrix product");
   }
 
-  std::optional<ConvPlan>& plan_for(const ConvProblem& problem) {
-    if (const auto found = plans_.find(problem); found != plans_.end()) return found->second;
-    if (plans_.size() == max_plans) plans_.clear();
-    return plans_.emplace(problem, plan_conv(problem, {.handle = cudnn_.get()})).first->second;
-  }
-
-  detail::Memory& memory_;
   Owned<void*, cudaFree> cublas_workspace_;
   Owned<cublasHandle_t, cublasDestroy> cublas_;
   Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
-  std::map<ConvProblem, std::optional<ConvPlan>> plans_;
+  ConvRunner convolutions_;
 };
 
 }  // namespace

@@ -115,6 +115,19 @@ TEST_CASE("freed GPU memory is reused, and given back on request") {
   CHECK(has_values(total, {12345}));
 }
 
+TEST_CASE("a GPU keeps idle blocks far beyond its peak, unless the user sets a limit") {
+  const Device gpu = simulated_gpu(1);
+  const detail::ScopedValue only_tracing(simulation().computes, false);
+  kernels::backend(gpu).memory().start_afresh();
+  // In MiB. Each has a size class of its own.
+  for (const int64_t size : {32, 40, 48, 56, 64}) zeros({size << 18}, {.device = gpu});
+  CHECK(memory_stats(gpu).cached_bytes == 240 << 20);
+  set_cache_limit(64 << 20, gpu);
+  CHECK(memory_stats(gpu).cached_bytes == 64 << 20);
+  set_cache_limit(-1, gpu);
+  empty_cache(gpu);
+}
+
 TEST_CASE("threads share a GPU") {
   std::array<double, 4> totals{};
   {

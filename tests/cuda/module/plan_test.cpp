@@ -9,6 +9,7 @@
 #include "devices/backend.h"
 #include "devices/cuda/conv_plan.h"
 #include "tests/cuda/conv_cases.h"
+#include "tests/cuda/module/h100.h"
 #include "tests/cuda/simulator/conformance.h"
 #include "tests/cuda/simulator/simulator.h"
 #include "tests/support/paths.h"
@@ -20,12 +21,7 @@ using cuda::ConvProblem;
 using Problems = std::set<ConvProblem>;
 
 std::optional<cuda::ConvPlan> plan_for_h100(const ConvProblem& problem) {
-  static const std::string text = read_file(source_path("tests/cuda/module/h100.json"));
-  cuda::Descriptor h100(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
-  h100.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(text),
-           text.data());
-  h100.finalize();
-  return cuda::plan_conv(problem, {.device_properties = &h100});
+  return cuda::plan_conv(problem, h100());
 }
 
 /// The engine, with its settings.
@@ -129,6 +125,24 @@ TEST_CASE("cuDNN has a deterministic plan for every kind of geometry, in f32 and
       }
     }
   }));
+}
+
+TEST_CASE("an engine with a known fault is passed over, on the chip that has the fault") {
+  ConvProblem problem = common_problem(kernels::ConvPass::input_grad);
+  problem.tf32 = true;
+  const auto engines = [&](int compute_capability) {
+    cuda::PlanTarget target = h100();
+    target.compute_capability = compute_capability;
+    std::set<int64_t> found;
+    for (auto plan = plan_conv(problem, target); plan;
+         plan = plan_conv(problem, target, plan->place + 1)) {
+      found.insert(plan->engine);
+    }
+    return found;
+  };
+  std::set<int64_t> sound = engines(90);
+  REQUIRE(sound.erase(58) + sound.erase(63) > 0);
+  CHECK(engines(120) == sound);
 }
 
 TEST_CASE("cuDNN accepts the arguments of an execution") {
