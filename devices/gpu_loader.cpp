@@ -11,15 +11,23 @@
 
 #include "core/fail.h"
 #include "core/fork_safe_mutex.h"
+#include "devices/gpu_check.h"
 
 namespace spool {
 namespace kernels {
 namespace {
 
+/// Kept even if it is refused, since a GPU cannot be stopped.
+struct StartedGpu {
+  Gpu* gpu = nullptr;
+  bool is_checked = false;
+  std::string wrong_result{};
+};
+
 struct StartedGpus {
   detail::ForkSafeMutex mutex;
   const GpuModule* module = nullptr;
-  std::map<int, Gpu*> by_index;
+  std::map<int, StartedGpu> by_index;
 };
 
 StartedGpus& started_gpus() {
@@ -83,21 +91,27 @@ const GpuModule& load_gpu_module(const std::string& path) {
 Gpu& gpu_backend(int index) {
   StartedGpus& gpus = started_gpus();
   const std::scoped_lock lock(gpus.mutex);
-  if (const auto found = gpus.by_index.find(index); found != gpus.by_index.end()) {
-    return *found->second;
-  }
   try {
-    return *gpus.by_index.emplace(index, loaded_module(gpus).start(index)).first->second;
+    StartedGpu& started = gpus.by_index[index];
+    if (!started.gpu) started.gpu = loaded_module(gpus).start(index);
+    // A check that throws, as for want of memory, is tried again at the next use.
+    if (!started.is_checked) started.wrong_result = first_wrong_result(*started.gpu);
+    started.is_checked = true;
+    if (started.wrong_result.empty()) return *started.gpu;
+    detail::fail("cuda",
+                 "this GPU is refused, because in its start-up check {}; try another driver or "
+                 "cuDNN, and report it with this: {}",
+                 started.wrong_result, started.gpu->description());
   } catch (Error& error) {
     error.set_subject(to_string(Device::cuda(index)));
     throw;
   }
 }
 
-void attach_gpu(Gpu& gpu) {
+void attach_gpu(Gpu& gpu, bool trusted) {
   StartedGpus& gpus = started_gpus();
   const std::scoped_lock lock(gpus.mutex);
-  gpus.by_index[gpu.device().index()] = &gpu;
+  gpus.by_index[gpu.device().index()] = {.gpu = &gpu, .is_checked = trusted};
 }
 
 }  // namespace kernels

@@ -7,11 +7,13 @@
 
 namespace spool::kernels {
 
-/// Loads the CUDA module and starts the GPU on first use. Throws to say what is missing.
+/// Loads the CUDA module, and starts and checks the GPU, on first use. Throws to say what is
+/// missing or which op is wrong.
 Gpu& gpu_backend(int index);
 
-/// Makes `gpu` the backend of its device for good. Tests add their simulator this way.
-void attach_gpu(Gpu& gpu);
+/// Makes `gpu` the backend of its device for good. Tests add their simulator this way. One that is
+/// not `trusted` is checked on first use, as a real one is.
+void attach_gpu(Gpu& gpu, bool trusted = true);
 
 /// Loads the module at `path` for good, or throws to say which library it lacks.
 const GpuModule& load_gpu_module(const std::string& path);
