@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
+#include <thread>
 
 #include "core/fail.h"
 #include "nn/distributed/agreement.h"
@@ -26,9 +28,42 @@ long launched_ranks() {
   return std::getenv("PMIX_RANK") ? 1 : 0;
 }
 
+/// MPI must be ended by the thread that started it. Any of the program's threads may join the job
+/// and any may exit, so a thread that does nothing else does both.
+class MpiLifetime {
+ public:
+  MpiLifetime() { started_.get_future().wait(); }
+
+  void finalize() {
+    ending_.set_value();
+    thread_.join();
+  }
+
+ private:
+  std::promise<void> started_;
+  std::promise<void> ending_;
+  std::thread thread_{[this] {
+    int granted = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+    started_.set_value();
+    ending_.get_future().wait();
+    MPI_Finalize();
+  }};
+};
+
+void require_calls_from_any_thread() {
+  int granted = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&granted);
+  if (granted >= MPI_THREAD_SERIALIZED) return;
+  fail("ProcessGroup",
+       "MPI runs with {}, but Spool needs MPI_THREAD_SERIALIZED; ask MPI_Init_thread for that, "
+       "from an MPI built with threads",
+       granted == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED");
+}
+
 /// Runs at exit, and not in a destructor, so that an exception's message is printed first.
 /// MPI_Finalize alone would wait for ever for ranks that are themselves waiting for this one.
-void leave_job(int status, void* /*unused*/) {
+void leave_job(int status, void* mpi) {
   const Job& job = this_job();
   int finalized = 0;
   MPI_Finalized(&finalized);
@@ -37,7 +72,7 @@ void leave_job(int status, void* /*unused*/) {
   if (status == 0) {
     try {
       agree(job, "exit");
-      MPI_Finalize();
+      static_cast<MpiLifetime*>(mpi)->finalize();
       return;
     } catch (const Error& error) {
       std::fprintf(stderr, "error: %s\n", error.what());
@@ -66,11 +101,12 @@ Job join_job() {
   const long launched = launched_ranks();
   int started_by_program = 0;
   MPI_Initialized(&started_by_program);
-  if (!started_by_program) {
-    if (launched == 0) return job;
-    int granted = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  }
+  if (!started_by_program && launched == 0) return job;
+  // NCCL's sums inside an NVLink switch take no fixed order. This is set before MPI starts threads
+  // that read the environment, and only if the user has not chosen.
+  setenv("NCCL_NVLS_ENABLE", "0", 0);
+  static MpiLifetime* const mpi = started_by_program ? nullptr : new MpiLifetime;
+  require_calls_from_any_thread();
   MPI_Comm_size(MPI_COMM_WORLD, &job.ranks);
   if (job.ranks == 1 && launched > 1) {
     fail(
@@ -90,7 +126,7 @@ Job join_job() {
   MPI_Comm_free(&host);
 
   job.process = getpid();
-  if (!started_by_program) on_exit(leave_job, nullptr);
+  if (mpi) on_exit(leave_job, mpi);
   return job;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include "core/fail.h"
 #include "core/tensor_access.h"
@@ -25,34 +26,65 @@ ncclDataType_t nccl_type(DType dtype) {
   return dtype == DType::i32 ? ncclInt32 : ncclInt64;
 }
 
-/// Other ranks may still wait for collectives that this one has only queued. The CUDA runtime shuts
-/// down before MPI does, and after this, since exit handlers run newest first.
-void finish_collectives(int status, void* gpu) try {
-  if (status == 0 && getpid() == this_job().process) static_cast<kernels::Gpu*>(gpu)->synchronize();
-} catch (const Error& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
+/// The launcher then ends the other ranks. Exit handlers would wait for the GPU or for those.
+[[noreturn]] void exit_at_once(const std::string& message) {
+  std::fprintf(stderr, "error: %s\n", message.c_str());
   std::fflush(nullptr);
   std::_Exit(1);
+}
+
+/// After a network fault a collective never ends, and nor does any call that waits for its stream.
+/// NCCL tells only those who ask, so this has a thread of its own.
+void watch_for_faults(const std::stop_token& stop, ncclComm_t ranks, int rank) {
+  while (!stop.stop_requested()) {
+    ncclResult_t state = ncclSuccess;
+    if (const ncclResult_t asked = ncclCommGetAsyncError(ranks, &state); asked != ncclSuccess) {
+      state = asked;
+    }
+    if (state != ncclSuccess && state != ncclInProgress) {
+      exit_at_once(
+          fmt::format("NCCL failed on rank {}, which ends the job: {}; NCCL_DEBUG=WARN shows more",
+                      rank, ncclGetErrorString(state)));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+struct Connection {
+  kernels::Gpu& gpu;
+  ncclComm_t ranks;
+  std::jthread watcher;
+};
+
+/// Other ranks may still wait for collectives that this one has only queued. The CUDA runtime shuts
+/// down before MPI does, and after this, since exit handlers run newest first.
+void finish_collectives(int status, void* argument) try {
+  if (getpid() != this_job().process) return;
+  Connection& connection = *static_cast<Connection*>(argument);
+  if (status == 0) connection.gpu.synchronize();
+  connection.watcher = {};
+} catch (const Error& error) {
+  exit_at_once(error.what());
 }
 
 /// The first call ties this rank to `gpu`, which must be current. The communicator lasts as long as
 /// the process, since destroying it waits for ranks that may have failed.
 ncclComm_t communicator(const Job& job, kernels::Gpu& gpu) {
-  const Device device = gpu.device();
-  static const std::pair<Device, ncclComm_t> connected = [&] {
+  static const Connection* const connection = [&] {
     ncclUniqueId id{};
     if (job.rank == 0) check_nccl(ncclGetUniqueId(&id), "start");
     MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, job.world);
-    ncclComm_t made = nullptr;
-    check_nccl(ncclCommInitRank(&made, job.ranks, id, job.rank), "connect the ranks");
-    on_exit(finish_collectives, &gpu);
-    return std::pair(device, made);
+    ncclComm_t ranks = nullptr;
+    check_nccl(ncclCommInitRank(&ranks, job.ranks, id, job.rank), "connect the ranks");
+    auto* const made = new Connection{gpu, ranks, std::jthread(watch_for_faults, ranks, job.rank)};
+    on_exit(finish_collectives, made);
+    return made;
   }();
-  if (device != connected.first) {
+  if (&gpu != &connection->gpu) {
     fail("ProcessGroup", "rank {} works on {} but was given a tensor on {}; start a rank per GPU",
-         job.rank, connected.first, device);
+         job.rank, connection->gpu.device(), gpu.device());
   }
-  return connected.second;
+  return connection->ranks;
 }
 
 template <class Call>

@@ -1,7 +1,9 @@
 // Stands in for NCCL on simulated GPUs, with the meaning that nccl.h gives each call.
 #include <mpi.h>
 #include <nccl.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -9,6 +11,7 @@
 
 #include "tests/cuda/simulator/guarded_memory.h"
 #include "tests/cuda/simulator/simulator.h"
+#include "tests/distributed/ranks/group.h"
 
 namespace {
 
@@ -31,6 +34,9 @@ int world_rank() {
   return rank;
 }
 
+std::atomic<bool> network_is_down = false;
+std::atomic<ncclResult_t> async_error = ncclSuccess;
+
 int64_t waits_before_exit = -1;
 
 /// Registered by a collective, and so run before whatever Spool registered when it connected.
@@ -43,7 +49,21 @@ void shut_down() {
   std::abort();
 }
 
+// It ends the job, so failure_test.cpp runs it alone and watches from outside.
+TEST_CASE("the last rank loses its network" * doctest::skip()) {
+  using namespace spool::testing;
+  const spool::Tensor x = group().sum(spool::ones({4}, {.device = simulated_gpu()}));
+  network_is_down = is_last_rank();
+  group().sum(x);
+  FAIL("the sum ended");
+}
+
 }  // namespace
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*comm*/, ncclResult_t* error) {
+  *error = async_error;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   job_id.copy(id->internal, job_id.size());
@@ -61,6 +81,9 @@ ncclResult_t ncclCommInitRank(ncclComm_t* /*comm*/, int ranks, ncclUniqueId id, 
 ncclResult_t ncclAllReduce(const void* sent, void* received, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t /*comm*/, cudaStream_t /*stream*/) {
   if (op != ncclSum) return ncclInvalidArgument;
+  if (network_is_down) async_error = ncclRemoteError;
+  // A simulated GPU works while the host waits, so this is a wait for a stream that never drains.
+  while (network_is_down) pause();
   [[maybe_unused]] static const int registered = std::atexit(begin_exit);
   const spool::testing::DeviceAccess access;
   MPI_Allreduce(sent == received ? MPI_IN_PLACE : sent, received, static_cast<int>(count),
