@@ -8,6 +8,8 @@
 #include "bench/workload.h"
 #include "devices/backend.h"
 #include "devices/cuda/conv_plan.h"
+#include "devices/gpu_check.h"
+#include "devices/gpu_loader.h"
 #include "tests/cuda/conv_cases.h"
 #include "tests/cuda/module/h100.h"
 #include "tests/cuda/simulator/conformance.h"
@@ -125,6 +127,11 @@ TEST_CASE("cuDNN has a deterministic plan for every kind of geometry, in f32 and
       }
     }
   }));
+}
+
+TEST_CASE("cuDNN has a deterministic plan for the convolutions of the start-up check") {
+  kernels::Gpu& gpu = kernels::gpu_backend(simulated_gpu(1).index());
+  check_plans(problems_of([&] { CHECK(kernels::first_wrong_result(gpu).empty()); }));
 }
 
 TEST_CASE("an engine with a known fault is passed over, on the chip that has the fault") {
