@@ -26,6 +26,7 @@ if(TARGET spool_cuda)
   # The benchmark's own code builds the workloads whose convolutions are planned.
   target_sources(cuda_module_tests PRIVATE
     ../../bench/op_workloads.cpp ../../bench/spec.cpp ../../bench/training_workloads.cpp)
+  target_compile_definitions(cuda_module_tests PRIVATE SPOOL_GPU_KERNELS)
   add_dependencies(cuda_module_tests spool_cuda)
 endif()
 

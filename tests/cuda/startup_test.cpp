@@ -39,8 +39,8 @@ class MeddledGpu final : public kernels::Gpu {
  private:
   explicit MeddledGpu(int index)
       : Gpu(index), fault_(inner_.allocate(sizeof(kernels::IndexFault))) {
-    clear_fault();
-    paths.clear();
+    const kernels::IndexFault none;
+    inner_.upload(fault_, &none, sizeof(none));
   }
 
   void make_current() override {}

@@ -43,8 +43,8 @@ MemoryStats memory_stats(Device device = {});
 /// Gives idle memory back to the system.
 void empty_cache(Device device = {});
 
-/// Bounds idle memory. A negative value restores the default: twice the peak of live bytes, and at
-/// least 64 MiB.
+/// Bounds idle memory. A negative value restores the default: on the CPU twice the peak of live
+/// bytes and at least 64 MiB, and on a GPU no bound.
 void set_cache_limit(int64_t bytes, Device device = {});
 
 }  // namespace spool

@@ -102,7 +102,7 @@ TEST_CASE("cuDNN has a deterministic plan for every convolution of the conforman
 }
 
 TEST_CASE("cuDNN has a deterministic plan for every convolution of the workloads") {
-  // With TF32, cuDNN gets even the filter gradients that Spool otherwise sums itself.
+  // With TF32, cuDNN gets even those that Spool's own tiles otherwise take.
   const detail::ScopedValue tf32(kernels::settings().tf32, true);
   const Problems rounded = workload_problems();
   CHECK(check_plans(rounded) > 0);

@@ -15,7 +15,7 @@ namespace spool::testing {
 namespace {
 
 /// Allocates as an H100 would, with every convolution going to cuDNN, and computes nothing.
-class PlanningGpu final : public kernels::Gpu, cuda::Libraries {
+class PlanningGpu final : public kernels::Gpu, cuda::Libraries, cuda::Launcher {
  public:
   /// Each is a new device, which lasts as long as the program.
   static PlanningGpu& attach() {
@@ -49,7 +49,7 @@ class PlanningGpu final : public kernels::Gpu, cuda::Libraries {
   explicit PlanningGpu(int index) : Gpu(index), runner_(h100(), *this) {}
 
   kernels::Path enqueue(kernels::Kernel kernel) override {
-    const portable::HostExecutor executor(*this, nullptr, [](int64_t, int64_t, cpu::RangeBody) {});
+    const cuda::GpuExecutor executor(*this, &ledger_, *this);
     if (const auto* conv = std::get_if<const kernels::Conv*>(&kernel)) {
       CHECK(cuda::run_library(executor, *this, **conv) != kernels::declined);
       return "cudnn";
@@ -71,12 +71,14 @@ class PlanningGpu final : public kernels::Gpu, cuda::Libraries {
 
   void read_back(void* /*host*/, const void* /*from*/, int64_t /*bytes*/) override { ++waits; }
   void gemm(const cuda::Gemm& /*product*/) override {}
+  void launch(const cuda::Launch& /*launch*/) override {}
   void make_current() override {}
   void enqueue_upload(void* /*to*/, const void* /*host*/, int64_t /*bytes*/) override {}
   kernels::IndexFault* fault_record() override { return nullptr; }
   void* stream() override { return nullptr; }
 
   cuda::ConvRunner runner_;
+  cuda::Ledger ledger_;
   alignas(16) float any_ = 0;
 };
 
