@@ -106,8 +106,7 @@ TEST_CASE("infinities and NaNs land where the CPU puts them, through padding, re
                    shape);
   };
   for (int round = 0; round < 24; ++round) {
-    ConvCase one = random_conv(dice);
-    one.options.strides = 1;
+    const ConvCase one = random_conv(dice);
     INFO("round ", round, ": ", one.x, " with ", one.filter);
     const Tensor cotangent = whole_numbers(output_of(one), 4);
     // The second convolution's gradient is added to the first's.

@@ -29,54 +29,8 @@ constexpr std::array tile_choices{
     TileChoice{{64, 32, 32, 32, 32, 4, true}, 150},
 };
 
-struct Matrices {
-  GatheredMatrix left;
-  StridedMatrix right;
-};
-
-int32_t narrow(int64_t value) { return static_cast<int32_t>(value); }
-
-/// The forward pass is [pixels, taps and inputs] times the filter. The input's gradient is the same
-/// with dy for x and the taps reversed, and the filter's is x's matrix, transposed, times dy.
-Matrices matrices_of(const kernels::Conv& kernel) {
-  const bool backward = kernel.pass == ConvPass::input_grad;
-  const auto& [depth, down, across] = kernel.window.axes;
-  const int64_t height = backward ? down.output : down.input;
-  const int64_t width = backward ? across.output : across.input;
-  const int64_t channels = backward ? kernel.out_channels : kernel.in_channels;
-  const int64_t rows = backward ? down.input : down.output;
-  const int64_t columns = backward ? across.input : across.output;
-  const int64_t sign = backward ? -1 : 1;
-  const auto place = [&](int64_t row, int64_t column, int64_t offset = 0) {
-    return GatheredMatrix::Place{narrow((row * width + column) * channels + offset), narrow(row),
-                                 narrow(column)};
-  };
-  const GatheredMatrix::Ruler pixels{
-      narrow(kernel.window.batch * rows * columns),
-      Divisor(rows),
-      Divisor(columns),
-      place(-sign * down.pad_before, -sign * across.pad_before),
-      {place(0, 0, height * width * channels), place(down.stride, 0), place(0, across.stride)}};
-  const GatheredMatrix::Ruler taps{
-      narrow(kernel.window.taps() * channels),
-      Divisor(across.size),
-      Divisor(channels),
-      {},
-      {place(sign * down.dilation, 0), place(0, sign * across.dilation), place(0, 0, 1)}};
-  const bool sums_pixels = kernel.pass == ConvPass::filter_grad;
-  const GatheredMatrix left{static_cast<const float*>(kernel.a), sums_pixels ? taps : pixels,
-                            sums_pixels ? pixels : taps, static_cast<uint32_t>(height),
-                            static_cast<uint32_t>(width)};
-
-  const int32_t inputs = narrow(kernel.in_channels);
-  const int32_t outputs = narrow(kernel.out_channels);
-  const auto* const data = static_cast<const float*>(kernel.b);
-  if (backward) {
-    return {left,
-            {data, {inputs, {}, {outputs}}, {taps.count, Divisor(outputs), {inputs * outputs, 1}}}};
-  }
-  return {left, {data, {outputs, {}, {1}}, {left.term.count, {}, {outputs}}}};
-}
+/// A product with no terms takes a step too, to write its zeros.
+int64_t terms_of(const ConvMatrices& matrices) { return std::max(matrices.left.term.count, 1); }
 
 struct ProductPlan {
   std::size_t choice = 0;
@@ -84,7 +38,7 @@ struct ProductPlan {
 };
 
 /// By an estimate from the shapes alone, so that every run and every GPU adds in the same order.
-ProductPlan plan_product(const Matrices& matrices, int width, bool bf16) {
+ProductPlan plan_product(const ConvMatrices& matrices, int width, bool bf16) {
   const int64_t rows = matrices.left.index.count;
   const int64_t columns = matrices.right.index.count;
   ProductPlan best;
@@ -93,7 +47,7 @@ ProductPlan plan_product(const Matrices& matrices, int width, bool bf16) {
     const auto& [shape, speed] = tile_choices[choice];
     if (shape.width != width || (shape.bf16 && !bf16)) continue;
     const int64_t tiles = parts_of(rows, shape.rows) * parts_of(columns, shape.columns);
-    const int64_t steps = parts_of(matrices.left.term.count, shape.depth);
+    const int64_t steps = parts_of(terms_of(matrices), shape.depth);
     for (const int64_t fill : {0, 1, 2, 3, 4, 6}) {
       const int64_t steps_in_run =
           parts_of(steps, std::max<int64_t>(1, fill * multiprocessors / tiles));
@@ -111,23 +65,24 @@ ProductPlan plan_product(const Matrices& matrices, int width, bool bf16) {
 }
 
 template <TileShape shape, ConvPass pass>
-void run_tiles(const Executor& executor, const kernels::Conv& kernel, const Matrices& matrices,
+void run_tiles(const Executor& executor, const kernels::Conv& kernel, const ConvMatrices& matrices,
                int64_t steps_in_run) {
   using Body = ProductBody<shape, pass>;
-  const auto& [left, right] = matrices;
+  const auto& [left, right, rows] = matrices;
   const int64_t across = parts_of(right.index.count, shape.columns);
-  const int64_t down = parts_of(left.index.count, shape.rows);
-  const int64_t runs = parts_of(left.term.count, steps_in_run * shape.depth);
-  const int64_t packs_in_row = right.index.count / shape.width;
-  const int64_t packs = left.index.count * packs_in_row;
+  const int64_t down = parts_of(rows.count, shape.rows);
+  const int64_t runs = parts_of(terms_of(matrices), steps_in_run * shape.depth);
+  const Divisor packs(right.index.count / shape.width);
+  const int64_t results = int64_t{rows.count} * packs.value();
   const ProductOutput<shape.width> output{
       {kernel, static_cast<const float*>(kernel.accumulate ? kernel.result : nullptr), false},
-      Divisor(packs_in_row)};
+      rows};
   std::optional<detail::Scratch<typename Body::Values>> scratch;
-  auto* const sums = runs > 1 ? scratch.emplace(runs * packs, executor.memory()).data() : nullptr;
-  executor.blocks(across * down * runs, Body{left, right, output, Divisor(across), Divisor(down),
-                                             narrow(steps_in_run), sums});
-  if (sums) executor.reduce({1, runs, packs}, RunReducer<shape.width>{output, sums});
+  auto* const sums = runs > 1 ? scratch.emplace(runs * results, executor.memory()).data() : nullptr;
+  executor.blocks(across * down * runs,
+                  Body{left, right, output, Divisor(across), Divisor(down),
+                       static_cast<int32_t>(steps_in_run), reinterpret_cast<float*>(sums)});
+  if (sums) executor.reduce({1, runs, results}, RunReducer<shape.width>{output, packs, sums});
 }
 
 template <ConvPass pass, std::size_t... choice>
@@ -135,42 +90,26 @@ constexpr auto tile_runners(std::index_sequence<choice...> /*choices*/) {
   return std::array{&run_tiles<tile_choices[choice].shape, pass>...};
 }
 
-/// Whether every offset and coordinate, the padding's too, is far from overflowing.
-bool is_within_reach(const kernels::Conv& kernel) {
-  auto reach = static_cast<double>(std::max(kernel.in_channels, kernel.out_channels));
-  for (const kernels::WindowAxis& axis : {kernel.window.axes[1], kernel.window.axes[2]}) {
-    reach *= static_cast<double>(axis.input) + std::abs(axis.pad_before) + axis.span() +
-             axis.output * axis.stride - std::min(axis.input, axis.output * axis.stride) +
-             axis.dilation;
-  }
-  return reach * static_cast<double>(kernel.window.batch) < far_outside &&
-         kernels::ConvCounts(kernel).filter < far_outside;
-}
-
 }  // namespace
 
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
-  const auto& [depth, down, across] = kernel.window.axes;
-  const bool skips_inputs =
-      kernel.pass == ConvPass::input_grad && (down.stride > 1 || across.stride > 1);
-  if (kernel.dtype != DType::f32 || kernel.groups != 1 || depth != kernels::WindowAxis{} ||
-      skips_inputs || !is_within_reach(kernel)) {
-    return kernels::declined;
-  }
+  if (kernel.dtype != DType::f32 || !suits_matrices(kernel)) return kernels::declined;
   const bool bf16 = kernel.precision == Precision::bf16;
   if (allows_tf32(kernel) && !bf16) return kernels::declined;
 
   const bool packs = kernel.in_channels % lanes == 0 && kernel.out_channels % lanes == 0 &&
                      are_aligned(kernel.a, kernel.b, kernel.result, kernel.bias);
-  const Matrices matrices = matrices_of(kernel);
-  const ProductPlan plan = plan_product(matrices, packs ? lanes : 1, bf16);
   constexpr auto choices = std::make_index_sequence<tile_choices.size()>();
-  constexpr std::array runners{tile_runners<ConvPass::forward>(choices),
-                               tile_runners<ConvPass::input_grad>(choices),
-                               tile_runners<ConvPass::filter_grad>(choices)};
-  runners[static_cast<int>(kernel.pass)][plan.choice](executor, kernel, matrices,
-                                                      plan.steps_in_run);
-  return tile_choices[plan.choice].shape.bf16 ? "bf16 tiles" : "tiles";
+  static constexpr std::array runners{tile_runners<ConvPass::forward>(choices),
+                                      tile_runners<ConvPass::input_grad>(choices),
+                                      tile_runners<ConvPass::filter_grad>(choices)};
+  kernels::Path path = kernels::declined;
+  for_each_product(kernel, [&](const ConvMatrices& matrices) {
+    const auto [choice, steps_in_run] = plan_product(matrices, packs ? lanes : 1, bf16);
+    runners[static_cast<int>(kernel.pass)][choice](executor, kernel, matrices, steps_in_run);
+    path = tile_choices[choice].shape.bf16 ? "bf16 tiles" : "tiles";
+  });
+  return path;
 }
 
 /// A single product is a convolution of `m` images of one pixel, or one of its gradients.

@@ -1,7 +1,7 @@
 // A block's share of a convolution as a matrix product: a tile of results, over a run of terms.
 #pragma once
 
-#include "devices/cuda/kernels/operand.h"
+#include "devices/cuda/kernels/conv_matrices.h"
 #include "devices/cuda/kernels/tile.h"
 #include "devices/portable/conv_body.h"
 #include "devices/portable/reducer.h"
@@ -14,48 +14,49 @@ struct ProductOutput {
   using Values = Pack<float, width>;
 
   portable::ConvBody<float> exact;
-  Divisor packs_in_row;
+  Ruler<int32_t> rows;
 
-  /// What the sums of a pack are added to.
-  SPOOL_HD Values base(int32_t pack, int32_t pack_in_row) const {
-    const kernels::Conv& kernel = exact.kernel;
-    if (kernel.accumulate) return static_cast<const Values*>(kernel.result)[pack];
-    return kernel.bias ? static_cast<const Values*>(kernel.bias)[pack_in_row] : Values{};
+  SPOOL_HD float* result() const { return static_cast<float*>(exact.kernel.result); }
+
+  /// What the sums are added to.
+  SPOOL_HD Values base(int32_t offset, int32_t column) const {
+    const auto* const bias = static_cast<const float*>(exact.kernel.bias);
+    if (exact.kernel.accumulate) return *reinterpret_cast<const Values*>(result() + offset);
+    return bias ? *reinterpret_cast<const Values*>(bias + column) : Values{};
   }
 
   /// Writes nothing, and returns false, unless all are finite.
-  SPOOL_HD bool store(int32_t pack, Values values) const {
+  SPOOL_HD bool store(int32_t offset, Values values) const {
     bool finite = true;
     for (float& value : values.lane) {
       finite &= std::fabs(value) <= std::numeric_limits<float>::max();
       if (exact.kernel.relu && value < 0) value = 0;
     }
-    if (finite) static_cast<Values*>(exact.kernel.result)[pack] = values;
+    if (finite) *reinterpret_cast<Values*>(result() + offset) = values;
     return finite;
   }
 
   /// A tile multiplies by padding and by masked zeros, which only a result that is not finite can
   /// show. The portable kernel knows the rules for those.
-  SPOOL_HD void repair(int32_t pack, const Values& values) const {
+  [[gnu::noinline]] SPOOL_HD void repair(int32_t offset, Values values) const {
     SPOOL_UNROLL(1)
-    for (int k = 0; k < width; ++k) {
-      const int64_t index = int64_t{pack} * width + k;
-      const float value = values.lane[k];
+    for (const float value : values.lane) {
       if (std::isfinite(value)) {
-        static_cast<float*>(exact.kernel.result)[index] =
-            exact.kernel.relu && value < 0 ? 0 : value;
+        result()[offset] = exact.kernel.relu && value < 0 ? 0 : value;
       } else {
-        exact(index);
+        exact(offset);
       }
+      ++offset;
     }
   }
 };
 
-/// Adds up the runs' sums, which are [runs, packs].
+/// Adds up the runs' sums, which are [runs, rows, packs].
 template <int width>
 struct RunReducer {
   using Value = Pack<double, width>;
   ProductOutput<width> output;
+  Divisor packs;
   const Pack<float, width>* sums;
 
   SPOOL_HD Value load(portable::ReducePosition at) const {
@@ -63,10 +64,11 @@ struct RunReducer {
   }
   SPOOL_HD Value combine(const Value& a, const Value& b) const { return a + b; }
   SPOOL_HD void store(int64_t index, const Value& total) const {
-    const auto pack = static_cast<int32_t>(index);
-    int32_t row = pack;
-    const auto values = converted<float>(total) + output.base(pack, output.packs_in_row.peel(row));
-    if (!output.store(pack, values)) output.repair(pack, values);
+    auto row = static_cast<int32_t>(index);
+    const int32_t column = packs.peel(row) * width;
+    const int32_t offset = output.rows.at(row) + column;
+    const auto values = converted<float>(total) + output.base(offset, column);
+    if (!output.store(offset, values)) output.repair(offset, values);
   }
 };
 
@@ -88,17 +90,21 @@ class PanelFiller {
  public:
   SPOOL_HD void aim(const Matrix& matrix, int32_t first_index, int thread) {
     SPOOL_UNROLL_ALL
-    for (int i = 0; i < count; ++i) places_[i] = matrix.index(first_index + index_of(thread, i));
+    for (int i = 0; i < count; ++i) {
+      places_[i] = Matrix::template place<true>(matrix.index, first_index + index_of(thread, i));
+    }
   }
 
   SPOOL_HD void fill(const Matrix& matrix, int32_t first_term, int thread, Target& panel) const {
     const int term = Target::adjacent_terms ? thread % in_line * width : thread / in_line;
-    const auto place = matrix.term(first_term + term);
+    const auto along =
+        Matrix::template place<!Target::adjacent_terms>(matrix.term, first_term + term);
     SPOOL_UNROLL_ALL
     for (int i = 0; i < count; ++i) {
-      const bool reads = matrix.has(places_[i], place);
+      const auto place = places_[i] + along;
+      const bool reads = matrix.has(place);
       start_copy<width>(panel.values + Target::offset(index_of(thread, i), term),
-                        matrix.data + (reads ? Matrix::offset(places_[i], place) : 0), reads);
+                        matrix.data + (reads ? Matrix::offset(place) : 0), reads);
     }
   }
 
@@ -158,7 +164,7 @@ struct ProductBody {
   Divisor tiles_across;
   Divisor tiles_down;
   int32_t steps_in_run;
-  Values* run_sums;  ///< Null if there is one run.
+  float* run_sums;  ///< Null if there is one run.
 
   SPOOL_HD void operator()(Block block, Shared& shared) const {
     int32_t run = block.index;
@@ -230,11 +236,13 @@ struct ProductBody {
     constexpr int count = shape.rows / row_step;
     const int column = thread % (shape.columns / width) * width;
     const int top = thread / (shape.columns / width);
-    const int32_t packs_in_row = output.packs_in_row.value();
-    const int32_t pack_in_row = (first_column + column) / width;
-    const int32_t rows = pack_in_row < packs_in_row ? left.index.count - first_row - top : 0;
-    const auto pack = [&](int i) {
-      return (first_row + top + i * row_step) * packs_in_row + pack_in_row;
+    const int32_t columns = right.index.count;
+    const int32_t own_column = first_column + column;
+    const int32_t rows = own_column < columns ? left.index.count - first_row - top : 0;
+    const auto row = [&](int i) { return first_row + top + i * row_step; };
+    const auto offset = [&](int i) {
+      return output.rows.template at < pass !=
+             kernels::ConvPass::input_grad > (row(i)) + own_column;
     };
     const auto sum = [&](int i) {
       const int at = shared.sums[0].offset(top + i * row_step, column);
@@ -247,7 +255,10 @@ struct ProductBody {
     if (run_sums) {
       SPOOL_UNROLL_ALL
       for (int i = 0; i < count; ++i) {
-        if (i * row_step < rows) run_sums[run * left.index.count * packs_in_row + pack(i)] = sum(i);
+        if (i * row_step < rows) {
+          *reinterpret_cast<Values*>(run_sums + (run * left.index.count + row(i)) * columns +
+                                     own_column) = sum(i);
+        }
       }
       return;
     }
@@ -255,16 +266,16 @@ struct ProductBody {
     Values bases[count]{};
     SPOOL_UNROLL_ALL
     for (int i = 0; i < count; ++i) {
-      if (i * row_step < rows) bases[i] = output.base(pack(i), pack_in_row);
+      if (i * row_step < rows) bases[i] = output.base(offset(i), own_column);
     }
     uint32_t unwritten = 0;
     SPOOL_UNROLL_ALL
     for (int i = 0; i < count; ++i) {
-      if (i * row_step < rows && !output.store(pack(i), sum(i) + bases[i])) unwritten |= 1U << i;
+      if (i * row_step < rows && !output.store(offset(i), sum(i) + bases[i])) unwritten |= 1U << i;
     }
     SPOOL_UNROLL(1)
     for (int i = 0; unwritten != 0; ++i, unwritten >>= 1) {
-      if (unwritten & 1) output.repair(pack(i), sum(i) + output.base(pack(i), pack_in_row));
+      if (unwritten & 1) output.repair(offset(i), sum(i) + output.base(offset(i), own_column));
     }
   }
 };
