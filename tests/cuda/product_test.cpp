@@ -54,7 +54,8 @@ Tensor run_in_f64(const Function& f, Tensors inputs) {
   return cast(f(inputs).front(), DType::f32);
 }
 
-TEST_CASE("random convolutions and their gradients are exact on whole numbers") {
+TEST_CASE("random convolutions and their gradients are exact on whole numbers" *
+          doctest::test_suite("shared memory")) {
   Dice dice(18);
   for (int round = 0; round < 60; ++round) {
     const ConvCase one = random_conv(dice);
@@ -84,14 +85,15 @@ TEST_CASE("a sum over many pixels keeps f32's accuracy, and repeats") {
   }
 }
 
-TEST_CASE("bf16 tiles round each operand to nearest, and nothing else") {
+TEST_CASE("bf16 tiles round each operand to nearest, and nothing else" *
+          doctest::test_suite("shared memory")) {
   const ConvCase one{{2, 9, 11, 32}, {3, 2, 32, 64}, {.precision = Precision::bf16}};
   const Tensors inputs = {random_tensor(one.x, 1), random_tensor(one.filter, 2),
                           random_tensor(output_of(one), 3)};
   Tensors rounded = inputs;
   for (Tensor& x : rounded) x = cast(x, DType::bf16);
   for (const Function& pass : passes_of(one)) {
-    CHECK(gpu_paths(pass, inputs).starts_with("bf16"));
+    CHECK(gpu_paths(pass, inputs) == "tiles_bf16");
     CHECK(is_close(run_on_gpu(pass, inputs), run_in_f64(pass, rounded), {1e-5, 2e-5}));
   }
 }

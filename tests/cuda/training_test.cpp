@@ -1,3 +1,4 @@
+#include "examples/inception/model.h"
 #include "tests/cuda/compare.h"
 #include "tests/support/paths.h"
 
@@ -59,6 +60,28 @@ TEST_CASE("training never waits for the GPU, and a warm step asks it for no memo
   CHECK(simulation().launches > launches);
   CHECK(simulation().waits == waits);
   CHECK(memory_stats(simulated_gpu()).system_allocations == allocations);
+}
+
+TEST_CASE("a training step of the demo's Inception net takes under 300 launches, and no library") {
+  const detail::ScopedValue only_counting(simulation().computes, false);
+  const Device gpu = simulated_gpu();
+  const ParameterStore store({.device = gpu});
+  const Sequential net = inception::make_net(store.root(), 1, 10);
+  const Tensor images = zeros({128, 28, 28, 1}, {.device = gpu});
+  const Tensor labels = zeros({128}, {.dtype = DType::i64, .device = gpu});
+  Adam optimizer;
+  const auto step = [&] {
+    Tape tape(store.trainable());
+    optimizer.step(tape.gradient(cross_entropy(net(images, Mode::train), labels)));
+  };
+  step();
+  const int64_t before = simulation().launches;
+  const std::string paths = paths_taken(step);
+  const int64_t launches = simulation().launches - before;
+  CHECK(launches < 300);
+  // A library would make launches that are not counted here.
+  CHECK(paths.find("cudnn") == std::string::npos);
+  CHECK(paths.find("cublas") == std::string::npos);
 }
 
 TEST_CASE("a checkpoint moves a run between the CPU and a GPU") {

@@ -97,7 +97,8 @@ TEST_CASE("packed batch norm keeps its digits far from zero") {
   CHECK(has_values(slice(transpose(y), 3, 4), {-1.4142, 0, 1.4142, 0}, {0, 1e-4}));
 }
 
-TEST_CASE("a reduction is one launch, whatever its extents, and leaves nothing for the next") {
+TEST_CASE("a reduction is one launch, whatever its extents, and leaves nothing for the next" *
+          doctest::test_suite("shared memory")) {
   Dice dice(20);
   for (int round = 0; round < 60; ++round) {
     Shape shape{dice.one_of({1, 2, 7}), dice.one_of({1, 3, 4, 31, 257, 2053}),

@@ -107,7 +107,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   for_each_product(kernel, [&](const ConvMatrices& matrices) {
     const auto [choice, steps_in_run] = plan_product(matrices, packs ? lanes : 1, bf16);
     runners[static_cast<int>(kernel.pass)][choice](executor, kernel, matrices, steps_in_run);
-    path = tile_choices[choice].shape.bf16 ? "bf16 tiles" : "tiles";
+    path = tile_choices[choice].shape.bf16 ? "tiles_bf16" : "tiles";
   });
   return path;
 }
