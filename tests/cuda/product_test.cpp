@@ -23,11 +23,13 @@ ConvCase random_conv(Dice& dice) {
   const Ints window = pair(1, 3);
   const Ints before = pair(0, 3);
   const Ints after = pair(0, 3);
+  const bool is_depthwise = dice.one_in(4);
   return {x,
-          {window[0], window[1], x[3], channels()},
+          {window[0], window[1], is_depthwise ? 1 : x[3], is_depthwise ? x[3] : channels()},
           {.strides = dice.flip() ? Ints(1) : pair(1, 3),
            .dilations = dice.flip() ? Ints(1) : pair(1, 3),
            .padding = {{before[0], after[0]}, {before[1], after[1]}},
+           .groups = is_depthwise ? x[3] : 1,
            .precision = dice.one_in(4) ? Precision::bf16 : Precision::f32}};
 }
 
@@ -57,7 +59,7 @@ Tensor run_in_f64(const Function& f, Tensors inputs) {
 TEST_CASE("random convolutions and their gradients are exact on whole numbers" *
           doctest::test_suite("shared memory")) {
   Dice dice(18);
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < 80; ++round) {
     const ConvCase one = random_conv(dice);
     INFO("round ", round, ": ", one.x, " with ", one.filter);
     const Tensors inputs = {whole_numbers(one.x, 1), whole_numbers(one.filter, 2),
@@ -73,6 +75,7 @@ TEST_CASE("a sum over many pixels keeps f32's accuracy, and repeats") {
       {{29, 11, 6, 8}, {3, 2, 8, 12}, {}},
       {{47, 9, 7, 3}, {4, 2, 3, 8}, {.strides = {2, 3}, .padding = {{2, 4}, {3, 1}}}},
       {{31, 9, 2, 4}, {2, 3, 4, 8}, {.dilations = {2, 5}, .padding = Padding::same}},
+      {{23, 9, 7, 8}, {2, 4, 1, 8}, {.padding = 1, .groups = 8}},
       {{257, 7, 8}, {3, 8, 4}, {.strides = 2, .layout = "NWC"}},
       {{53, 5, 2, 36}, {3, 2, 36, 60}, {.padding = {1, 0}}}};
   for (const ConvCase& one : cases) {
@@ -109,6 +112,8 @@ TEST_CASE("infinities and NaNs land where the CPU puts them, through padding, re
   };
   for (int round = 0; round < 24; ++round) {
     const ConvCase one = random_conv(dice);
+    // cuDNN gets these, and may multiply by its padding.
+    if (one.options.groups > 1 && one.x[3] % 4 != 0) continue;
     INFO("round ", round, ": ", one.x, " with ", one.filter);
     const Tensor cotangent = whole_numbers(output_of(one), 4);
     // The second convolution's gradient is added to the first's.

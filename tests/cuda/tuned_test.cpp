@@ -151,6 +151,15 @@ TEST_CASE("copies move packs where they can, and single elements elsewhere") {
   }
 }
 
+TEST_CASE("a transpose of two long axes goes by squares" * doctest::test_suite("shared memory")) {
+  const Tensor x = random_tensor({3, 37, 2, 70}, 1);
+  for (const Ints& axes : {Ints{0, 3, 2, 1}, Ints{3, 2, 0, 1}, Ints{2, 3, 0, 1}}) {
+    const Function f = [&](const Tensor& t) { return transpose(t, axes); };
+    CHECK(gpu_matches_cpu(f, {x}, exactly));
+    CHECK(gpu_paths(f, {x}) == "squares");
+  }
+}
+
 TEST_CASE("scatter-add sums repeated indices in their order") {
   const Function scatter = [](const Tensor& x, const Tensor& indices, const Tensor& updates) {
     return scatter_add(x, indices, updates, 1);

@@ -89,7 +89,7 @@ ConvMatrices matrices_of(const kernels::Conv& kernel, const Gathering& down,
 
   const auto& axes = kernel.window.axes;
   const auto weight = [&](int64_t row, int64_t column) {
-    return narrow((row * axes[2].size + column) * inputs * outputs);
+    return narrow((row * axes[2].size + column) * (inputs / kernel.groups) * outputs);
   };
   const auto dx = [&](int64_t row, int64_t column) {
     return narrow((row * axes[2].input + column) * inputs);
@@ -121,7 +121,7 @@ bool suits_matrices(const kernels::Conv& kernel) {
              std::abs(axis.pad_before) + axis.span() + axis.dilation;
   }
   constexpr int64_t most_phases = 16;
-  return kernel.groups == 1 && depth == WindowAxis{} && reach < far_outside &&
+  return depth == WindowAxis{} && reach < far_outside &&
          kernels::ConvCounts(kernel).filter < far_outside &&
          (kernel.pass != ConvPass::input_grad || down.stride * across.stride <= most_phases);
 }

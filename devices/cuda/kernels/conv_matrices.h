@@ -92,7 +92,7 @@ struct ConvMatrices {
   Ruler<int32_t> rows;
 };
 
-/// In one or two dims, with one group.
+/// In one or two dims. With groups, the left matrix still holds every channel.
 bool suits_matrices(const kernels::Conv& kernel);
 
 /// The input's gradient takes a product for each position within a stride, and the others one.

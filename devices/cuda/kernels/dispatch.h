@@ -41,6 +41,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Copy& kernel);
 kernels::Path run_tuned(const Executor& executor, const std::vector<kernels::Copy>& copies);
 kernels::Path run_tuned(const Executor& executor, const kernels::Matmul& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel);
+kernels::Path run_depthwise(const Executor& executor, const kernels::Conv& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::MaxPool& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::WinnerRoute& kernel);
 kernels::Path run_tuned(const Executor& executor, const kernels::AvgPool& kernel);

@@ -28,6 +28,7 @@ SPOOL_HD Pack<To, width> converted(Pack<From, width> values) {
 }
 
 using Floats = Pack<float>;
+using Words = Pack<uint32_t>;
 
 template <class T>
 SPOOL_HD Pack<T> splat(T value) {

@@ -74,9 +74,7 @@ void run_tiles(const Executor& executor, const kernels::Conv& kernel, const Conv
   const int64_t runs = parts_of(terms_of(matrices), steps_in_run * shape.depth);
   const Divisor packs(right.index.count / shape.width);
   const int64_t results = int64_t{rows.count} * packs.value();
-  const ProductOutput<shape.width> output{
-      {kernel, static_cast<const float*>(kernel.accumulate ? kernel.result : nullptr), false},
-      rows};
+  const ProductOutput<shape.width> output(kernel, matrices);
   std::optional<detail::Scratch<typename Body::Values>> scratch;
   auto* const sums = runs > 1 ? scratch.emplace(runs * results, executor.memory()).data() : nullptr;
   executor.blocks(across * down * runs,
@@ -94,6 +92,7 @@ constexpr auto tile_runners(std::index_sequence<choice...> /*choices*/) {
 
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   if (kernel.dtype != DType::f32 || !suits_matrices(kernel)) return kernels::declined;
+  if (kernel.groups > 1) return run_depthwise(executor, kernel);
   const bool bf16 = kernel.precision == Precision::bf16;
   if (allows_tf32(kernel) && !bf16) return kernels::declined;
 

@@ -1,55 +1,11 @@
 // A block's share of a convolution as a matrix product: a tile of results, over a run of terms.
 #pragma once
 
-#include "devices/cuda/kernels/conv_matrices.h"
+#include "devices/cuda/kernels/product_output.h"
 #include "devices/cuda/kernels/tile.h"
-#include "devices/portable/conv_body.h"
 #include "devices/portable/reducer.h"
 
 namespace spool::cuda {
-
-/// Turns sums into results, `width` neighbours at a time.
-template <int width>
-struct ProductOutput {
-  using Values = Pack<float, width>;
-
-  portable::ConvBody<float> exact;
-  Ruler<int32_t> rows;
-
-  SPOOL_HD float* result() const { return static_cast<float*>(exact.kernel.result); }
-
-  /// What the sums are added to.
-  SPOOL_HD Values base(int32_t offset, int32_t column) const {
-    const auto* const bias = static_cast<const float*>(exact.kernel.bias);
-    if (exact.kernel.accumulate) return *reinterpret_cast<const Values*>(result() + offset);
-    return bias ? *reinterpret_cast<const Values*>(bias + column) : Values{};
-  }
-
-  /// Writes nothing, and returns false, unless all are finite.
-  SPOOL_HD bool store(int32_t offset, Values values) const {
-    bool finite = true;
-    for (float& value : values.lane) {
-      finite &= std::fabs(value) <= std::numeric_limits<float>::max();
-      if (exact.kernel.relu && value < 0) value = 0;
-    }
-    if (finite) *reinterpret_cast<Values*>(result() + offset) = values;
-    return finite;
-  }
-
-  /// A tile multiplies by padding and by masked zeros, which only a result that is not finite can
-  /// show. The portable kernel knows the rules for those.
-  [[gnu::noinline]] SPOOL_HD void repair(int32_t offset, Values values) const {
-    SPOOL_UNROLL(1)
-    for (const float value : values.lane) {
-      if (std::isfinite(value)) {
-        result()[offset] = exact.kernel.relu && value < 0 ? 0 : value;
-      } else {
-        exact(offset);
-      }
-      ++offset;
-    }
-  }
-};
 
 /// Adds up the runs' sums, which are [runs, rows, packs].
 template <int width>
@@ -66,9 +22,7 @@ struct RunReducer {
   SPOOL_HD void store(int64_t index, const Value& total) const {
     auto row = static_cast<int32_t>(index);
     const int32_t column = packs.peel(row) * width;
-    const int32_t offset = output.rows.at(row) + column;
-    const auto values = converted<float>(total) + output.base(offset, column);
-    if (!output.store(offset, values)) output.repair(offset, values);
+    output.finish(row, column, converted<float>(total));
   }
 };
 
