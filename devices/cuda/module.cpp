@@ -92,17 +92,19 @@ class CudaGpu final : public kernels::Gpu {
   /// This fails only after a kernel's fault, which the runtime reports again at each later call, or
   /// once the process is ending.
   void system_release(void* block, int64_t /*bytes*/) noexcept override {
-    // Queued kernels may still use the block.
-    const bool released = cudaSetDevice(device().index()) == cudaSuccess &&
-                          cudaStreamSynchronize(stream_.get()) == cudaSuccess &&
-                          cudaFree(block) == cudaSuccess;
-    if (!released) forget_last_error();
+    cudaSetDevice(device().index());
+    // Queued kernels may still use the block. After a failed wait, none is left.
+    cudaStreamSynchronize(stream_.get());
+    cudaFree(block);
+    forget_last_error();
   }
 
   Stream stream_;
   Owned<void*, cudaFree> ledger_;
   GpuExecutor executor_;
   std::unique_ptr<Libraries> libraries_;
+  /// Last, so that a start that fails waits for its kernel before it frees anything.
+  Owned<cudaStream_t, cudaStreamSynchronize> final_wait_{stream_.get()};
 };
 
 kernels::Gpu* start_gpu(int index) {
