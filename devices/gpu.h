@@ -54,11 +54,11 @@ class Gpu : public Backend, public detail::Memory {
     read_back(&found, fault_record(), sizeof(found));
     const std::set<uint64_t> threads = std::exchange(threads_in_queue_, {});
     if (found.op) {
-      const Fill zeros{DType::u8, sizeof(IndexFault), 0, fault_record()};
-      enqueue(&zeros);
       for (const uint64_t thread : threads) {
         if (thread != thread_number()) untold_faults_.try_emplace(thread, found);
       }
+      const Fill zeros{DType::u8, sizeof(IndexFault), 0, fault_record()};
+      enqueue(&zeros);
       throw_index_fault(found);
     }
     if (bytes > 0) read_back(host, source, bytes);
