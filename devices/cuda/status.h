@@ -22,11 +22,20 @@ inline void forget_last_error() { static_cast<void>(cudaGetLastError()); }
   throw Error("cuda", problem);
 }
 
+/// The runtime reports these again at every later call.
+inline bool is_kernel_fault(cudaError_t status) {
+  return status == cudaErrorIllegalAddress || status == cudaErrorLaunchTimeout ||
+         status == cudaErrorAssert ||
+         (status >= cudaErrorHardwareStackError && status <= cudaErrorLaunchFailure);
+}
+
 inline void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   std::string reason = cudaGetErrorString(status);
   if (status == cudaErrorNoKernelImageForDevice) {
     reason += "; build Spool with this GPU in CMAKE_CUDA_ARCHITECTURES";
+  } else if (is_kernel_fault(status)) {
+    reason += "; a kernel failed earlier, and the GPU is unusable until the program restarts";
   }
   throw_failure(call, reason, status == cudaErrorMemoryAllocation);
 }
