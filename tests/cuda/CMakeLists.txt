@@ -28,6 +28,20 @@ if(TARGET spool_cuda)
     ../../bench/op_workloads.cpp ../../bench/spec.cpp ../../bench/training_workloads.cpp)
   target_compile_definitions(cuda_module_tests PRIVATE SPOOL_GPU_KERNELS)
   add_dependencies(cuda_module_tests spool_cuda)
+
+  # The module's host code without the CUDA runtime and cuBLAS, so that a call which the stand-in
+  # lacks does not link.
+  spool_add_test_folder(cuda/runtime gpu_simulator ${SPOOL_CUDNN_LIBRARY})
+  target_sources(cuda_runtime_tests PRIVATE
+    ../../devices/cuda/module.cpp $<TARGET_OBJECTS:spool_cuda_host>)
+  target_compile_definitions(cuda_runtime_tests PRIVATE SPOOL_GPU_KERNELS)
+  # The real cuDNN must not find the stand-in.
+  set_target_properties(cuda_runtime_tests PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(cuda_runtime_tests SYSTEM PRIVATE
+    ${SPOOL_CUDNN_INCLUDE_DIR} ${SPOOL_CUBLAS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  foreach(call IN ITEMS CreateDescriptor DestroyDescriptor SetAttribute GetAttribute Finalize)
+    target_link_options(cuda_runtime_tests PRIVATE LINKER:--wrap=cudnnBackend${call})
+  endforeach()
 endif()
 
 # The same programs on a real GPU. Without one, CTest reports these as skipped.
