@@ -28,6 +28,8 @@ AVX2_ONLY = {
 # Of each result, relative to its norm. Adam's first steps take only the sign of a gradient, so they
 # magnify rounding where one is near zero.
 OP_TOLERANCE, TRAINING_TOLERANCE = 1e-4, 2e-3
+# bf16 has 8 bits, and the peers also round their results to it.
+BF16_TOLERANCE = 2e-2
 # Long enough for the last runner's idle threads to stop spinning.
 SETTLE_SECONDS = 0.25
 
@@ -44,7 +46,7 @@ class Worker:
         }
         script = [sys.executable, "-B", str(HERE / "worker.py")]
         self.process = subprocess.Popen(
-            [*script, PEERS[name], options.device, str(options.threads)],
+            [*script, PEERS[name], options.device, str(options.threads), options.precision],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -64,6 +66,7 @@ class Worker:
 def run_spool(options: argparse.Namespace, *arguments: str) -> str:
     command = [options.bench, "--workloads", options.workloads, "--device", options.device]
     command += ["--threads", str(options.threads), *["--avx2"] * options.avx2, *arguments]
+    command += ["--precision", options.precision]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if finished.returncode:
         sys.exit(finished.returncode)
@@ -78,6 +81,8 @@ def measure(spec: Spec, workers: list[Worker], options: argparse.Namespace) -> R
         errors = {worker: worker.ask(spec=spec, path=path) for worker in workers}
     able = [worker for worker in workers if errors[worker] is not None]
     tolerance = TRAINING_TOLERANCE if spec["op"] == "train" else OP_TOLERANCE
+    if options.precision == "bf16":
+        tolerance = BF16_TOLERANCE
     faults = [f"{w.name} by {errors[w]:.1e}" for w in able if not errors[w] <= tolerance]
 
     times: dict[str, list[float]] = {"Spool": [], **{worker.name: [] for worker in able}}
@@ -103,14 +108,19 @@ def parse_options() -> argparse.Namespace:
     add("--device", default="cpu", help="on a GPU, the peers are PyTorch and torch.compile")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--avx2", action="store_true", help="hold everyone to AVX2")
+    add("--precision", choices=("f32", "bf16"), default="f32", help="bf16 times products only")
     add("--rounds", type=int, default=7, help="how often each runner has a turn")
     add("--seconds", type=float, default=0.3, help="the length of a turn")
     add("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
     known = CPU_PEERS if options.device == "cpu" else GPU_PEERS
+    if options.precision == "bf16":
+        known = {name: peer for name, peer in known.items() if name != "JAX"}
     options.peers = options.peers.split(",") if options.peers else list(known)
     if unknown := set(options.peers) - set(known):
-        parser.error(f"unknown peers: {', '.join(unknown)}; {options.device} has {', '.join(known)}")
+        parser.error(f"unknown peers: {', '.join(unknown)}; choose from {', '.join(known)}")
+    if options.write and (options.device, options.precision) != ("cpu", "f32"):
+        parser.error("--write updates the tables of the CPU in f32")
     return options
 
 
@@ -119,7 +129,9 @@ def read_specs(options: argparse.Namespace) -> list[Spec]:
     specs = {spec["name"]: spec for group in groups.values() for spec in group}
     if unknown := set(options.names) - set(specs):
         sys.exit(f"{options.workloads} has no workload named {', '.join(unknown)}")
-    return [specs[name] for name in options.names or specs]
+    chosen = [specs[name] for name in options.names or specs]
+    products = ("conv", "conv_transpose", "matmul", "train")
+    return [spec for spec in chosen if options.precision == "f32" or spec["op"] in products]
 
 
 def main() -> None:

@@ -20,6 +20,8 @@ class Peer(ABC):
     """Builds workloads from Spool's inputs. Images are NHWC and filters HWIO, as in Spool."""
 
     version: str
+    # Whether to use the framework's mixed precision in bf16. An op still takes and gives f32.
+    mixed = False
 
     @abstractmethod
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:

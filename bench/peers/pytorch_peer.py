@@ -124,13 +124,24 @@ class PyTorch(Peer):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.device)
 
+    def in_precision(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        if not self.mixed:
+            return function
+        autocast = torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
+        def rounded(*inputs: Tensor) -> Tensor:
+            with autocast:
+                return function(*inputs).float()
+
+        return rounded
+
     def finished(self, results: list[Tensor]) -> list[Tensor]:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         return results
 
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:
-        function = op_function(spec)
+        function = self.in_precision(op_function(spec))
         leaves = [self.tensor(array) for array in inputs]
         upstream = self.tensor(cotangent)
         if spec["op"] in IMAGE_OPS and not is_channels_first(spec):
@@ -170,7 +181,9 @@ class PyTorch(Peer):
         layers, targets = TorchLayers(tensors), self.tensor(labels)
         # `contiguous` would leave a one-channel image channels-first, which is much slower.
         x = self.tensor(images).movedim(-1, 1).to(memory_format=torch.channels_last)
-        loss_of = self.prepared(lambda: functional.cross_entropy(MODELS[model](layers, x), targets))
+        loss_of = self.in_precision(
+            self.prepared(lambda: functional.cross_entropy(MODELS[model](layers, x), targets))
+        )
 
         def step() -> Tensor:
             optimizer.zero_grad()

@@ -82,18 +82,22 @@ class TensorFlowLayers:
     def __init__(self, weights: dict[str, Any]) -> None:
         self.weights = weights
 
+    def weight(self, x: Any, name: str) -> Any:
+        """As Keras's mixed_bfloat16 does, this casts all but batch norm's."""
+        return tf.cast(self.weights[f"{name}.weight"], x.dtype)
+
     def with_bias(self, x: Any, name: str) -> Any:
         bias = self.weights.get(f"{name}.bias")
-        return x if bias is None else tf.nn.bias_add(x, bias)
+        return x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
 
     def conv(self, x: Any, name: str) -> Any:
-        return self.with_bias(tf.nn.conv2d(x, self.weights[f"{name}.weight"], 1, "SAME"), name)
+        return self.with_bias(tf.nn.conv2d(x, self.weight(x, name), 1, "SAME"), name)
 
     def batch_norm(self, x: Any, name: str) -> Any:
         return batch_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
     def dense(self, x: Any, name: str) -> Any:
-        return self.with_bias(tf.matmul(x, self.weights[f"{name}.weight"]), name)
+        return self.with_bias(tf.matmul(x, self.weight(x, name)), name)
 
     def relu(self, x: Any) -> Any:
         return tf.nn.relu(x)
@@ -120,13 +124,16 @@ class TensorFlow(Peer):
     def __init__(self, device: str, threads: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
 
+    def rounded(self, x: Any) -> Any:
+        return tf.cast(x, tf.bfloat16) if self.mixed else x
+
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:
         function = op_function(spec, cotangent.shape)
 
         def step(leaves: list[Any], upstream: Any) -> list[Any]:
             with tf.GradientTape() as tape:
                 tape.watch(leaves)
-                output = function(*leaves)
+                output = tf.cast(function(*map(self.rounded, leaves)), upstream.dtype)
             return [output, *tape.gradient(output, leaves, upstream)]
 
         # As arguments, not captures, so that nothing is folded into a constant.
@@ -145,7 +152,9 @@ class TensorFlow(Peer):
 
         def step(x: Any, targets: Any) -> list[Any]:
             with tf.GradientTape() as tape:
-                logits = MODELS[model](TensorFlowLayers(variables), x)
+                logits = tf.cast(
+                    MODELS[model](TensorFlowLayers(variables), self.rounded(x)), x.dtype
+                )
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
                 loss = tf.reduce_mean(losses)
             count = steps.assign_add(1)

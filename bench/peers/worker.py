@@ -57,13 +57,14 @@ def answer(value: Any) -> None:
 
 
 def main() -> None:
-    class_name, device, threads = sys.argv[1:]
+    class_name, device, threads, precision = sys.argv[1:]
     try:
         module = importlib.import_module(f"{class_name.lower()}_peer")
     except ModuleNotFoundError:
         answer(None)
         return
     peer = getattr(module, class_name)(device, int(threads))
+    peer.mixed = precision == "bf16"
     answer(peer.version)
     run: Run = list
     for line in sys.stdin:
