@@ -158,7 +158,7 @@ TEST_CASE("cuDNN accepts the arguments of an execution") {
 }
 
 TEST_CASE("a problem that cuDNN refuses is an error that gives its reason") {
-  ConvProblem problem = *workload_problems().begin();
+  ConvProblem problem = common_problem(kernels::ConvPass::forward);
   ++problem.y.dims[0];
   CHECK_REFUSED(plan_for_h100(problem), "CUDNN_STATUS_BAD_PARAM");
 }
