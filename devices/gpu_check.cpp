@@ -39,9 +39,15 @@ template <class AnyDevice>
 class Trial {
  public:
   explicit Trial(AnyDevice& device) : device_(device) {
-    convolve<float>(DType::f32);
-    convolve<double>(DType::f64);
-    multiply();
+    // Spool's tiles, tensor cores, its depthwise kernels, and cuDNN twice.
+    convolve<float>("in f32", DType::f32, 12, 1);
+    convolve<float>("in bf16", DType::f32, 36, 1, Precision::bf16);
+    convolve<float>("by depth", DType::f32, channels, channels);
+    convolve<float>("in groups", DType::f32, 12, 2);
+    convolve<double>("in f64", DType::f64, 12, 1);
+    // Spool's tiles, and cuBLAS.
+    multiply(1);
+    multiply(3);
     pool();
     normalize();
   }
@@ -49,10 +55,10 @@ class Trial {
   std::vector<std::pair<std::string, std::vector<double>>> results;
 
  private:
-  // All extents differ, so that no two axes can be swapped unseen. The channels come in fours and
-  // the rows are many, as the tuned kernels need.
+  // All extents differ, so that no two axes can be swapped unseen. The channels come in fours,
+  // as the tuned kernels need.
   static constexpr Window window{
-      .batch = 29,
+      .batch = 5,
       .axes = {{{},
                 {.input = 9, .output = 9, .size = 3, .pad_before = 1, .pad_after = 1},
                 {.input = 13, .output = 7, .size = 2, .stride = 2, .pad_after = 1}}}};
@@ -60,7 +66,7 @@ class Trial {
   const int64_t pixels_ = window.batch * window.input_pixels();
   const int64_t windows_ = window.batch * window.output_pixels();
 
-  /// Small whole numbers, whose products and sums are exact in any order, even in TF32. Outputs
+  /// Small whole numbers, whose products and sums are exact in any order, even in bf16. Outputs
   /// start out so too, which shows any element that is not written.
   template <class T = float>
   void* array(int64_t count) {
@@ -83,24 +89,27 @@ class Trial {
   }
 
   template <class T>
-  void convolve(DType dtype) {
+  void convolve(const char* kind, DType dtype, int64_t outputs, int64_t groups,
+                Precision precision = Precision::f32) {
     for (const auto& [pass, op] : {std::pair{ConvPass::forward, "conv"},
                                    {ConvPass::input_grad, "conv's input gradient"},
                                    {ConvPass::filter_grad, "conv's filter gradient"}}) {
-      Conv conv{pass, dtype, window, channels, 12, 1, nullptr, nullptr, nullptr};
+      Conv conv{pass, dtype, window, channels, outputs, groups, nullptr, nullptr, nullptr};
+      conv.precision = precision;
       const ConvCounts counts(conv);
       conv.a = array<T>(counts.a);
       conv.b = array<T>(counts.b);
       conv.result = array<T>(counts.result);
-      run<T>(fmt::format("{} in {}", op, dtype), conv, {{conv.result, counts.result}});
+      run<T>(fmt::format("{} {}", op, kind), conv, {{conv.result, counts.result}});
     }
   }
 
-  void multiply() {
+  void multiply(int64_t batch) {
     constexpr int64_t m = 5, n = 12, k = 8;
-    const Matmul product{DType::f32,   1,       m, n, k, {array(m * k)}, {array(k * n)},
-                         array(m * n), array(n)};
-    run("matmul", product, {{product.y, m * n}});
+    const Matmul::Operand a{array(batch * m * k), false, m * k};
+    const Matmul::Operand b{array(batch * k * n), false, k * n};
+    const Matmul product{DType::f32, batch, m, n, k, a, b, array(batch * m * n), array(n)};
+    run("matmul", product, {{product.y, batch * m * n}});
   }
 
   void pool() {

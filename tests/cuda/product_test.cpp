@@ -1,8 +1,10 @@
 // Spool's own products on a GPU. Small whole numbers add up exactly in any order and in bf16, so
 // most of these checks have no tolerance.
 #include <cmath>
-#include <set>
+#include <map>
 
+#include "devices/cuda/kernels/conv_matrices.h"
+#include "devices/cuda/kernels/product_plan.h"
 #include "tests/cuda/compare.h"
 #include "tests/cuda/conv_cases.h"
 #include "tests/support/dice.h"
@@ -68,6 +70,95 @@ TEST_CASE("random convolutions and their gradients are exact on whole numbers" *
       CHECK(is_close(run_on_gpu(pass, inputs), run_in_f64(pass, inputs), exactly));
     }
   }
+}
+
+TEST_CASE("each tile is chosen for some product, and is exact in each pass" *
+          doctest::test_suite("shared memory")) {
+  // The least work for each, in sizes that leave every tile and step part full.
+  std::map<std::size_t, Shape> products;
+  for (const int64_t rows : {36, 132, 516, 2052, 4100, 8196, 12292, 16388, 32772, 65540}) {
+    for (const int64_t columns : {3, 12, 28, 31, 60, 63, 124, 252}) {
+      for (const int64_t terms : {12, 68, 164, 292}) {
+        for (const bool bf16 : {false, true}) {
+          const int width = columns % 4 == 0 ? 4 : 1;
+          const std::size_t choice = cuda::plan_product(rows, columns, terms, width, bf16).choice;
+          if (cuda::tile_choices[choice].shape.bf16 != bf16) continue;
+          const Shape size{rows, columns, terms};
+          Shape& least = products.try_emplace(choice, size).first->second;
+          // More than one step comes first.
+          if (std::pair{terms < 64, size.numel()} < std::pair{least[2] < 64, least.numel()})
+            least = size;
+        }
+      }
+    }
+  }
+  CHECK(products.size() == cuda::tile_choices.size());
+  for (const auto& found : products) {
+    const Shape& size = found.second;
+    const bool bf16 = cuda::tile_choices[found.first].shape.bf16;
+    // Which of the three are each pass's pixels, inputs and outputs.
+    constexpr int roles[3][3] = {{0, 2, 1}, {0, 1, 2}, {2, 0, 1}};
+    for (int pass = 0; pass < 3; ++pass) {
+      INFO("tile ", found.first, " in pass ", pass, " of ", size);
+      const auto extent = [&](int role) { return size[roles[pass][role]]; };
+      const ConvCase one{{extent(0), 1, 1, extent(1)},
+                         {1, 1, extent(1), extent(2)},
+                         {.precision = bf16 ? Precision::bf16 : Precision::f32}};
+      const Tensors inputs = {whole_numbers(one.x, 1), whole_numbers(one.filter, 2),
+                              whole_numbers({extent(0), 1, 1, extent(2)}, 3)};
+      const Function f = passes_of(one)[pass];
+      CHECK(is_close(run_on_gpu(f, inputs), run_in_f64(f, inputs), exactly));
+    }
+  }
+}
+
+TEST_CASE("a product whose operand is aligned to its element only is still exact") {
+  const auto shifted = [](const Tensor& x) {
+    const Tensor padded = concat({zeros({1}, {.device = x.device()}), flatten(x)}, 0);
+    return reshape(slice(padded, 1, x.numel() + 1), x.shape());
+  };
+  for (const int64_t groups : {1, 8}) {
+    const ConvCase one{{2, 5, 6, 8}, {3, 2, 8 / groups, 8}, {.groups = groups}};
+    const Tensors inputs = {whole_numbers(one.x, 1), whole_numbers(one.filter, 2),
+                            whole_numbers(output_of(one), 3)};
+    for (const Function& pass : passes_of(one)) {
+      for (std::size_t which = 0; which < inputs.size(); ++which) {
+        const Function f = [&](const Tensors& given) {
+          Tensors all = given;
+          all[which] = shifted(all[which]);
+          return pass(all);
+        };
+        CHECK(is_close(run_on_gpu(f, inputs), run_in_f64(pass, inputs), exactly));
+      }
+    }
+  }
+}
+
+TEST_CASE("a convolution whose offsets would pass 32 bits is left to others") {
+  const auto suits = [](int64_t batch, int64_t padding) {
+    const kernels::WindowAxis axis{.input = 100, .output = 100, .pad_before = padding};
+    return cuda::suits_matrices({kernels::ConvPass::forward,
+                                 DType::f32,
+                                 {batch, {{{}, axis, axis}}},
+                                 64,
+                                 64,
+                                 1,
+                                 nullptr,
+                                 nullptr,
+                                 nullptr});
+  };
+  CHECK(suits(1000, 0));
+  CHECK_FALSE(suits(2000, 0));
+  CHECK_FALSE(suits(1, 5000));
+}
+
+TEST_CASE("a cotangent of 0 masks an infinity in a small matrix product") {
+  const Tensor a =
+      slice_update(whole_numbers({5, 8}, 1), tensor<float>({INFINITY}, {1, 1}), {2, 3});
+  const Function f = [](const Tensor& left, const Tensor& right) {
+    return slice(matmul(left, right), 0, 2);
+  };
+  CHECK(gpu_matches_cpu(f, {a, whole_numbers({8, 12}, 2)}, {1e-5, 1e-5}));
 }
 
 TEST_CASE("a sum over many pixels keeps f32's accuracy, and repeats") {

@@ -1,6 +1,7 @@
 // The GPU's own tuned bodies: that each is taken, and that it keeps the CPU's rules.
 #include <cmath>
 
+#include "ops/batch_statistics.h"
 #include "tests/cuda/compare.h"
 #include "tests/support/dice.h"
 
@@ -95,6 +96,11 @@ TEST_CASE("packed batch norm keeps its digits far from zero") {
   const Tensor x = broadcast_to(tensor<float>({9999, 10000, 10001, 10000}, {4, 1}), {4, 4});
   const Tensor y = batch_norm(on_gpu(x), on_gpu(ones({4})), on_gpu(zeros({4})));
   CHECK(has_values(slice(transpose(y), 3, 4), {-1.4142, 0, 1.4142, 0}, {0, 1e-4}));
+
+  // Squares of these would cancel even in double.
+  const Tensor far = cast(random_tensor({4099, 4}, 1, DType::i32, 0, 2), DType::f32) + 0x1p23;
+  const auto variance = [](const Tensor& t) { return detail::channel_moments(t, -1)[1]; };
+  CHECK(is_close(variance(on_gpu(far)), variance(far - 0x1p23)));
 }
 
 TEST_CASE("a reduction is one launch, whatever its extents, and leaves nothing for the next" *

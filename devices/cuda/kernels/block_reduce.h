@@ -44,7 +44,7 @@ template <class Reducer>
 struct ReduceBody {
   using Value = typename Reducer::Value;
   static constexpr int threads = ReduceShares::threads;
-  static constexpr int resident_blocks = 1;
+  static constexpr int resident_blocks = 2;
   using Shared = std::array<Value, threads>;
 
   Reducer reducer;

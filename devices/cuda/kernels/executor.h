@@ -21,7 +21,7 @@ struct Ledger {
 template <class Body>
 struct MapBody {
   static constexpr int threads = 256;
-  static constexpr int resident_blocks = 1;
+  static constexpr int resident_blocks = 2;
   struct Shared {};
 
   int64_t count;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/cuda/kernels/product_output.h"
+#include "devices/cuda/kernels/product_plan.h"
 #include "devices/cuda/kernels/tile.h"
 #include "devices/portable/reducer.h"
 
@@ -24,18 +25,6 @@ struct RunReducer {
     const int32_t column = packs.peel(row) * width;
     output.finish(row, column, converted<float>(total));
   }
-};
-
-/// A block has four warps. Where fewer cover its tile, they also share out each step's terms.
-struct TileShape {
-  static constexpr int threads = 4 * warp_threads;
-  int rows;
-  int columns;
-  int depth;  ///< The terms in a step.
-  int warp_rows;
-  int warp_columns;
-  int width;  ///< How many floats each access to global memory moves.
-  bool bf16 = false;
 };
 
 /// One thread's share of filling a panel: one term, for a few indices.
@@ -195,8 +184,8 @@ struct ProductBody {
     const int32_t rows = own_column < columns ? left.index.count - first_row - top : 0;
     const auto row = [&](int i) { return first_row + top + i * row_step; };
     const auto offset = [&](int i) {
-      return output.rows.template at < pass !=
-             kernels::ConvPass::input_grad > (row(i)) + own_column;
+      constexpr bool is_even = pass != kernels::ConvPass::input_grad;
+      return output.rows.template at<is_even>(row(i)) + own_column;
     };
     const auto sum = [&](int i) {
       const int at = shared.sums[0].offset(top + i * row_step, column);
