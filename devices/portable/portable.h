@@ -49,8 +49,9 @@ void run(const Executor& executor, const kernels::Resample& kernel);
 void run(const Executor& executor, const kernels::Random& kernel);
 void run(const Executor& executor, const kernels::Update& kernel);
 
-/// For a masked product that was computed as a plain one: computes again each result that is not
-/// finite. `addend` is what an accumulating kernel's result held at first, and otherwise null.
+/// For a product that did not skip its masked terms or its padding: computes again each result that
+/// is not finite. `addend` is what an accumulating kernel's result held at first, and otherwise
+/// null.
 void repair(const Executor& executor, const kernels::Matmul& kernel);
 void repair(const Executor& executor, const kernels::Conv& kernel, const void* addend);
 

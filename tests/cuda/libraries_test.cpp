@@ -98,6 +98,15 @@ TEST_CASE("a bias and a relu after the libraries keep a NaN") {
   }
 }
 
+TEST_CASE("cuDNN's padding adds nothing, even under an infinite weight") {
+  const ConvOptions options{.padding = Padding::same};
+  const Tensor x = random_tensor({2, 5, 6, 3}, 1, DType::f64, 1, 2);
+  const Tensor filter =
+      slice_update(random_tensor({3, 2, 3, 4}, 2, DType::f64),
+                   full({1, 1, 1, 1}, INFINITY, {.dtype = DType::f64}), {0, 1, 2, 3});
+  CHECK(gpu_matches_cpu(conv_with(options), {x, filter}, product_tolerance(DType::f64)));
+}
+
 TEST_CASE("bf16 allows TF32 to a grouped convolution and both its gradients, in f32 only") {
   for (const DType dtype : {DType::f32, DType::f64}) {
     simulation().convolutions.clear();

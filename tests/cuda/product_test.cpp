@@ -203,8 +203,6 @@ TEST_CASE("infinities and NaNs land where the CPU puts them, through padding, re
   };
   for (int round = 0; round < 24; ++round) {
     const ConvCase one = random_conv(dice);
-    // cuDNN gets these, and may multiply by its padding.
-    if (one.options.groups > 1 && one.x[3] % 4 != 0) continue;
     INFO("round ", round, ": ", one.x, " with ", one.filter);
     const Tensor cotangent = whole_numbers(output_of(one), 4);
     // The second convolution's gradient is added to the first's.

@@ -1,6 +1,5 @@
-// Restates matmul for cuBLAS, and convolution for cuDNN. They know only plain products, and the
-// host cannot see whether a masked one needs repair without a wait, so one more launch looks at
-// each result.
+// Restates matmul for cuBLAS, and convolution for cuDNN. They multiply by masked zeros and by
+// padding, which the host cannot see without a wait, so one more launch looks at each result.
 #include <algorithm>
 
 #include "devices/cuda/kernels/dispatch.h"
@@ -183,7 +182,7 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
   }
 
   std::optional<detail::Scratch<std::byte>> addend;
-  if (kernel.masked && kernel.accumulate) {
+  if (kernel.accumulate) {
     const int64_t count = kernels::ConvCounts(kernel).result;
     addend.emplace(count * size_of(kernel.dtype), executor.memory());
     transpose_matrix(executor, kernel.dtype, 1, count, kernel.result, addend->data());
@@ -198,7 +197,7 @@ kernels::Path run_library(const Executor& executor, Libraries& libraries,
   } else {
     transpose_matrix(executor, kernel.dtype, outputs, inputs, filter.data(), kernel.result);
   }
-  if (kernel.masked) portable::repair(executor, kernel, addend ? addend->data() : nullptr);
+  portable::repair(executor, kernel, addend ? addend->data() : nullptr);
   return "cudnn";
 }
 

@@ -82,23 +82,23 @@ struct Meeting {
   int64_t x;
   int64_t w;
   int64_t y;
+  bool is_padding = false;
 };
 
-/// Moves `at` to an output pixel and a tap. False if they read padding.
-bool add_spatial_offsets(const ConvProblem& problem, int64_t pixel, int64_t tap, Meeting& at) {
+/// Moves `at` to an output pixel and a tap.
+void add_spatial_offsets(const ConvProblem& problem, int64_t pixel, int64_t tap, Meeting& at) {
   for (int64_t dim = problem.spatial_rank - 1; dim >= 0; --dim) {
     const int64_t output = pixel % problem.y.dims[2 + dim];
     const int64_t step = tap % problem.w.dims[2 + dim];
     const int64_t input =
         output * problem.strides[dim] + step * problem.dilations[dim] - problem.pad_before[dim];
-    if (input < 0 || input >= problem.x.dims[2 + dim]) return false;
+    at.is_padding |= input < 0 || input >= problem.x.dims[2 + dim];
     at.x += input * problem.x.strides[2 + dim];
     at.w += step * problem.w.strides[2 + dim];
     at.y += output * problem.y.strides[2 + dim];
     pixel /= problem.y.dims[2 + dim];
     tap /= problem.w.dims[2 + dim];
   }
-  return true;
 }
 
 template <class Visitor>
@@ -110,11 +110,12 @@ void for_each_meeting(const ConvProblem& problem, const Visitor& visit) {
   for (int64_t link = 0; link < problem.x.dims[0] * pixels * taps; ++link) {
     const int64_t image = link / taps / pixels;
     Meeting at{image * problem.x.strides[0], 0, image * problem.y.strides[0]};
-    if (!add_spatial_offsets(problem, link / taps % pixels, link % taps, at)) continue;
+    add_spatial_offsets(problem, link / taps % pixels, link % taps, at);
     for (int64_t k = 0; k < problem.w.dims[0]; ++k) {
       const int64_t first_input = k / group_outputs * group_inputs;
       for (int64_t c = 0; c < group_inputs; ++c) {
-        visit(Meeting{at.x + first_input + c, at.w + k * problem.w.strides[0] + c, at.y + k});
+        visit(Meeting{at.x + first_input + c, at.w + k * problem.w.strides[0] + c, at.y + k,
+                      at.is_padding});
       }
     }
   }
@@ -127,12 +128,14 @@ void cross_correlate(const ConvProblem& problem, T* x, T* w, T* y) {
   const ConvProblem::Array& written = forward ? problem.y : to_input ? problem.x : problem.w;
   std::vector<T> sums(written.dims[0] * written.strides[0]);
   for_each_meeting(problem, [&](Meeting at) {
+    // Engines multiply by their padding, so an infinity there makes a NaN.
+    const T input = to_input || at.is_padding ? 0 : x[at.x];
     if (forward) {
-      sums[at.y] = std::fma(x[at.x], w[at.w], sums[at.y]);
+      sums[at.y] = std::fma(input, w[at.w], sums[at.y]);
     } else if (to_input) {
-      sums[at.x] = std::fma(y[at.y], w[at.w], sums[at.x]);
+      if (!at.is_padding) sums[at.x] = std::fma(y[at.y], w[at.w], sums[at.x]);
     } else {
-      sums[at.w] = std::fma(x[at.x], y[at.y], sums[at.w]);
+      sums[at.w] = std::fma(input, y[at.y], sums[at.w]);
     }
   });
   T* result = forward ? y : to_input ? x : w;
