@@ -39,9 +39,8 @@ template <class AnyDevice>
 class Trial {
  public:
   explicit Trial(AnyDevice& device) : device_(device) {
-    // Spool's tiles, tensor cores, its depthwise kernels, and cuDNN twice.
+    // Spool's tiles, its depthwise kernels, and cuDNN twice.
     convolve<float>("in f32", DType::f32, 12, 1);
-    convolve<float>("in bf16", DType::f32, 36, 1, Precision::bf16);
     convolve<float>("by depth", DType::f32, channels, channels);
     convolve<float>("in groups", DType::f32, 12, 2);
     convolve<double>("in f64", DType::f64, 12, 1);
@@ -66,7 +65,7 @@ class Trial {
   const int64_t pixels_ = window.batch * window.input_pixels();
   const int64_t windows_ = window.batch * window.output_pixels();
 
-  /// Small whole numbers, whose products and sums are exact in any order, even in bf16. Outputs
+  /// Small whole numbers, whose products and sums are exact in any order, even in TF32. Outputs
   /// start out so too, which shows any element that is not written.
   template <class T = float>
   void* array(int64_t count) {
@@ -89,13 +88,11 @@ class Trial {
   }
 
   template <class T>
-  void convolve(const char* kind, DType dtype, int64_t outputs, int64_t groups,
-                Precision precision = Precision::f32) {
+  void convolve(const char* kind, DType dtype, int64_t outputs, int64_t groups) {
     for (const auto& [pass, op] : {std::pair{ConvPass::forward, "conv"},
                                    {ConvPass::input_grad, "conv's input gradient"},
                                    {ConvPass::filter_grad, "conv's filter gradient"}}) {
       Conv conv{pass, dtype, window, channels, outputs, groups, nullptr, nullptr, nullptr};
-      conv.precision = precision;
       const ConvCounts counts(conv);
       conv.a = array<T>(counts.a);
       conv.b = array<T>(counts.b);

@@ -22,15 +22,7 @@ Stream::Stream() {
 }
 
 void Stream::launch(const Launch& launch) {
-  if (!kernels_wait_) {
-    cudaFuncAttributes built{};
-    check(cudaFuncGetAttributes(&built, launch.function), "loading a kernel");
-    kernels_wait_ = built.ptxVersion >= 90;
-  }
-  cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(launch.blocks),     dim3(launch.threads), 0, get(), &overlap,
-                                  *kernels_wait_ ? 1U : 0U};
+  const cudaLaunchConfig_t config{dim3(launch.blocks), dim3(launch.threads), 0, get(), nullptr, 0};
   void* argument = const_cast<void*>(launch.body);
   check(cudaLaunchKernelExC(&config, launch.function, &argument), "a kernel launch");
 }

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 
 #include "devices/cuda/kernels/launch.h"
 #include "devices/cuda/status.h"
@@ -31,8 +30,6 @@ class Stream final : public Launcher {
   Owned<void*, cudaFreeHost> slots_;
   std::array<Owned<cudaEvent_t, cudaEventDestroy>, slot_count> slot_was_read_;
   int next_slot_ = 0;
-  /// Code built for Hopper or later waits for the kernel before it, and so may be started early.
-  std::optional<bool> kernels_wait_;
 };
 
 }  // namespace spool::cuda

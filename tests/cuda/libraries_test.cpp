@@ -107,14 +107,14 @@ TEST_CASE("cuDNN's padding adds nothing, even under an infinite weight") {
   CHECK(gpu_matches_cpu(conv_with(options), {x, filter}, product_tolerance(DType::f64)));
 }
 
-TEST_CASE("bf16 allows TF32 to a grouped convolution and both its gradients, in f32 only") {
+TEST_CASE("bf16 allows TF32 to a convolution and both its gradients, in f32 only") {
   for (const DType dtype : {DType::f32, DType::f64}) {
     simulation().convolutions.clear();
     const TensorOptions options{.dtype = dtype, .device = simulated_gpu()};
     const Tensor x = ones({64, 8, 8, 4}, options);
     grad([](const Tensor& images, const Tensor& filter) {
-      return sum(conv(images, filter, {.groups = 2, .precision = Precision::bf16}));
-    })({x, ones({3, 3, 2, 4}, options)});
+      return sum(conv(images, filter, {.precision = Precision::bf16}));
+    })({x, ones({3, 3, 4, 4}, options)});
     CHECK(simulation().convolutions.size() == 3);
     for (const cuda::ConvProblem& problem : simulation().convolutions) {
       CHECK(problem.tf32 == (dtype == DType::f32));

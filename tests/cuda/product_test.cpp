@@ -1,4 +1,4 @@
-// Spool's own products on a GPU. Small whole numbers add up exactly in any order and in bf16, so
+// Spool's own products on a GPU. Small whole numbers add up exactly in any order and in TF32, so
 // most of these checks have no tolerance.
 #include <cmath>
 #include <map>
@@ -79,31 +79,24 @@ TEST_CASE("each tile is chosen for some product, and is exact in each pass" *
   for (const int64_t rows : {36, 132, 516, 2052, 4100, 8196, 12292, 16388, 32772, 65540}) {
     for (const int64_t columns : {3, 12, 28, 31, 60, 63, 124, 252}) {
       for (const int64_t terms : {12, 68, 164, 292}) {
-        for (const bool bf16 : {false, true}) {
-          const int width = columns % 4 == 0 ? 4 : 1;
-          const std::size_t choice = cuda::plan_product(rows, columns, terms, width, bf16).choice;
-          if (cuda::tile_choices[choice].shape.bf16 != bf16) continue;
-          const Shape size{rows, columns, terms};
-          Shape& least = products.try_emplace(choice, size).first->second;
-          // More than one step comes first.
-          if (std::pair{terms < 64, size.numel()} < std::pair{least[2] < 64, least.numel()})
-            least = size;
-        }
+        const Shape size{rows, columns, terms};
+        const auto plan = cuda::plan_product(rows, columns, terms, columns % 4 == 0 ? 4 : 1);
+        Shape& least = products.try_emplace(plan.choice, size).first->second;
+        // More than one step comes first.
+        if (std::pair{terms < 64, size.numel()} < std::pair{least[2] < 64, least.numel()})
+          least = size;
       }
     }
   }
   CHECK(products.size() == cuda::tile_choices.size());
   for (const auto& found : products) {
     const Shape& size = found.second;
-    const bool bf16 = cuda::tile_choices[found.first].shape.bf16;
     // Which of the three are each pass's pixels, inputs and outputs.
     constexpr int roles[3][3] = {{0, 2, 1}, {0, 1, 2}, {2, 0, 1}};
     for (int pass = 0; pass < 3; ++pass) {
       INFO("tile ", found.first, " in pass ", pass, " of ", size);
       const auto extent = [&](int role) { return size[roles[pass][role]]; };
-      const ConvCase one{{extent(0), 1, 1, extent(1)},
-                         {1, 1, extent(1), extent(2)},
-                         {.precision = bf16 ? Precision::bf16 : Precision::f32}};
+      const ConvCase one{{extent(0), 1, 1, extent(1)}, {1, 1, extent(1), extent(2)}, {}};
       const Tensors inputs = {whole_numbers(one.x, 1), whole_numbers(one.filter, 2),
                               whole_numbers({extent(0), 1, 1, extent(2)}, 3)};
       const Function f = passes_of(one)[pass];
@@ -176,19 +169,6 @@ TEST_CASE("a sum over many pixels keeps f32's accuracy, and repeats") {
     const Function gradient = passes_of(one).back();
     CHECK(is_close(run_on_gpu(gradient, inputs), run_in_f64(gradient, inputs), {1e-6, 1e-5}));
     CHECK(has_same_bits(run_on_gpu(gradient, inputs), run_on_gpu(gradient, inputs)));
-  }
-}
-
-TEST_CASE("bf16 tiles round each operand to nearest, and nothing else" *
-          doctest::test_suite("shared memory")) {
-  const ConvCase one{{2, 9, 11, 32}, {3, 2, 32, 64}, {.precision = Precision::bf16}};
-  const Tensors inputs = {random_tensor(one.x, 1), random_tensor(one.filter, 2),
-                          random_tensor(output_of(one), 3)};
-  Tensors rounded = inputs;
-  for (Tensor& x : rounded) x = cast(x, DType::bf16);
-  for (const Function& pass : passes_of(one)) {
-    CHECK(gpu_paths(pass, inputs) == "tiles_bf16");
-    CHECK(is_close(run_on_gpu(pass, inputs), run_in_f64(pass, rounded), {1e-5, 2e-5}));
   }
 }
 

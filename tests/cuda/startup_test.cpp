@@ -129,8 +129,7 @@ TEST_CASE("a sound GPU passes its check once, on tuned kernels, and no trace is 
     CHECK(detail::host_memory().take_recent_peak() == on_cpu);
     CHECK(log.paths().empty());
     CHECK(kernels::settings().tf32 == tf32);
-    for (const std::string path :
-         {"cudnn", "cublas", "tiles_bf16", tf32 ? "packed" : "tiles", "depthwise"}) {
+    for (const std::string path : {"cudnn", "cublas", tf32 ? "packed" : "tiles", "depthwise"}) {
       CHECK_MESSAGE(std::ranges::count(gpu.paths, path) > 0, path);
     }
     CHECK(std::ranges::count(gpu.paths, kernels::portable_path) == 0);

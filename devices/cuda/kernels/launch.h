@@ -38,11 +38,6 @@ struct HostKernel {
 template <class Body>
 __global__ void __launch_bounds__(Body::threads, Body::resident_blocks)
     block_kernel(const __grid_constant__ Body body) {
-#if __CUDA_ARCH__ >= 900
-  // Stream lets a kernel be set up while the one before it still runs.
-  cudaGridDependencySynchronize();
-  cudaTriggerProgrammaticLaunchCompletion();
-#endif
   __shared__ typename Body::Shared shared;
   body(Block{static_cast<int>(blockIdx.x), static_cast<int>(blockDim.x)}, shared);
 }

@@ -43,8 +43,7 @@ constexpr auto tile_runners(std::index_sequence<choice...> /*choices*/) {
 kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   if (kernel.dtype != DType::f32 || !suits_matrices(kernel)) return kernels::declined;
   if (kernel.groups > 1) return run_depthwise(executor, kernel);
-  const bool bf16 = kernel.precision == Precision::bf16;
-  if (allows_tf32(kernel) && !bf16) return kernels::declined;
+  if (allows_tf32(kernel)) return kernels::declined;
 
   const bool packs = kernel.in_channels % lanes == 0 && kernel.out_channels % lanes == 0 &&
                      are_aligned(kernel.a, kernel.b, kernel.result, kernel.bias);
@@ -52,20 +51,17 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   static constexpr std::array runners{tile_runners<ConvPass::forward>(choices),
                                       tile_runners<ConvPass::input_grad>(choices),
                                       tile_runners<ConvPass::filter_grad>(choices)};
-  kernels::Path path = kernels::declined;
   for_each_product(kernel, [&](const ConvMatrices& matrices) {
-    const auto [choice, steps_in_run] =
-        plan_product(matrices.rows.count, matrices.right.index.count, terms_of(matrices),
-                     packs ? lanes : 1, bf16);
+    const auto [choice, steps_in_run] = plan_product(
+        matrices.rows.count, matrices.right.index.count, terms_of(matrices), packs ? lanes : 1);
     runners[static_cast<int>(kernel.pass)][choice](executor, kernel, matrices, steps_in_run);
-    path = tile_choices[choice].shape.bf16 ? "tiles_bf16" : "tiles";
   });
-  return path;
+  return "tiles";
 }
 
 /// A single product is a convolution of `m` images of one pixel, or one of its gradients.
 kernels::Path run_tuned(const Executor& executor, const kernels::Matmul& kernel) {
-  // Beyond this, cuBLAS's better tiles outweigh its launches.
+  // Small enough that the launches for a bias or a mask should cost more than cuBLAS's tiles gain.
   constexpr double most_terms = 1 << 28;
   const bool is_gradient = kernel.a.transposed || kernel.b.transposed;
   const auto padded = [](int64_t length) {

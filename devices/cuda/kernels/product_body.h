@@ -79,8 +79,7 @@ struct ProductBody {
 
   using Left = Panel<shape.rows, shape.depth, pass != kernels::ConvPass::filter_grad>;
   using Right = Panel<shape.columns, shape.depth, pass == kernels::ConvPass::input_grad>;
-  using Tile = std::conditional_t<shape.bf16, Bf16Tile<Left, Right, own_rows, own_columns>,
-                                  FloatTile<Left, Right, own_rows, own_columns>>;
+  using Tile = WarpTile<Left, Right, own_rows, own_columns>;
   using Values = Pack<float, width>;
 
   /// While one stage is multiplied, the others are on their way from global memory.

@@ -17,24 +17,22 @@ struct TileShape {
   int warp_rows;
   int warp_columns;
   int width;  ///< How many floats each access to global memory moves.
-  bool bf16 = false;
 };
 
 struct TileChoice {
   TileShape shape;
-  /// Multiply-adds in each clock of a multiprocessor, estimated.
+  /// Multiply-adds in each clock of a multiprocessor, of a possible 128. It is an estimate, from
+  /// their share of the loop's instructions.
   double speed;
 };
 
 inline constexpr std::array tile_choices{
     TileChoice{{128, 64, 16, 64, 32, 4}, 100},  //
-    TileChoice{{64, 64, 32, 64, 32, 4}, 95},         TileChoice{{128, 32, 32, 64, 32, 4}, 90},
-    TileChoice{{64, 32, 32, 32, 32, 4}, 80},         TileChoice{{32, 32, 32, 32, 32, 4}, 65},
-    TileChoice{{64, 16, 32, 64, 16, 4}, 60},         TileChoice{{64, 64, 16, 32, 32, 4}, 85},
-    TileChoice{{128, 32, 16, 32, 32, 4}, 80},        TileChoice{{128, 32, 16, 32, 32, 1}, 50},
-    TileChoice{{32, 32, 32, 32, 32, 1}, 30},         TileChoice{{128, 16, 16, 32, 16, 1}, 30},
-    TileChoice{{128, 64, 16, 64, 32, 4, true}, 250}, TileChoice{{64, 64, 32, 32, 32, 4, true}, 200},
-    TileChoice{{64, 32, 32, 32, 32, 4, true}, 150},
+    TileChoice{{64, 32, 32, 32, 32, 4}, 85},    //
+    TileChoice{{32, 32, 32, 32, 32, 4}, 75},    //
+    TileChoice{{64, 16, 32, 64, 16, 4}, 70},    //
+    TileChoice{{128, 32, 16, 32, 32, 1}, 70},   //
+    TileChoice{{32, 32, 32, 32, 32, 1}, 55},    //
 };
 
 struct ProductPlan {
@@ -43,13 +41,12 @@ struct ProductPlan {
 };
 
 /// By an estimate from the shapes alone, so that every run and every GPU adds in the same order.
-inline ProductPlan plan_product(int64_t rows, int64_t columns, int64_t terms, int width,
-                                bool bf16) {
+inline ProductPlan plan_product(int64_t rows, int64_t columns, int64_t terms, int width) {
   ProductPlan best;
   double fewest_clocks = std::numeric_limits<double>::infinity();
   for (std::size_t choice = 0; choice < tile_choices.size(); ++choice) {
     const auto& [shape, speed] = tile_choices[choice];
-    if (shape.width != width || (shape.bf16 && !bf16)) continue;
+    if (shape.width != width) continue;
     const int64_t tiles = parts_of(rows, shape.rows) * parts_of(columns, shape.columns);
     const int64_t steps = parts_of(terms, shape.depth);
     for (const int64_t fill : {0, 1, 2, 3, 4, 6}) {

@@ -61,7 +61,7 @@ struct WarpSeat {
 
 /// A warp's threads are eight down and four across, and each sums `rows` by `columns` results.
 template <class Left, class Right, int rows, int columns>
-struct FloatTile {
+struct WarpTile {
   static constexpr int terms = lanes;
 
   // Shared memory serves a pack in half the time when the lanes that share it are 1 or 2 apart.
@@ -89,62 +89,6 @@ struct FloatTile {
         }
       }
     }
-  }
-};
-
-/// The same on bf16 tensor cores, with f32 sums. They fix which thread holds which result, but not
-/// which row, column or term a number stands for, so the panels are read in packs here too.
-template <class Left, class Right, int rows, int columns>
-struct Bf16Tile {
-  static constexpr int terms = 16;
-
-  SPOOL_HD static int row(WarpSeat seat, int i) {
-    return seat.row + Left::template index_of<8>(seat.lane / 4, i);
-  }
-  SPOOL_HD static int column(WarpSeat seat, int j) {
-    return seat.column + Right::template index_of<8>(seat.lane % 4 * 2 + j % 2, j / 2);
-  }
-
-#if __CUDA_ARCH__ >= 800
-  __device__ static uint32_t pair(const Floats& values, int first) {
-    uint32_t bits;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
-        : "=r"(bits)
-        : "f"(values.lane[first + 1]), "f"(values.lane[first]));
-    return bits;
-  }
-#endif
-
-  SPOOL_HD static void add(const Left& left, const Right& right, WarpSeat seat, int term,
-                           float (&sums)[rows][columns]) {
-#if __CUDA_ARCH__ >= 800
-    const int own_term = term + seat.lane % 4 * lanes;
-    const auto a = left.template read<8, rows>(seat.row, seat.lane / 4, own_term);
-    const auto b = right.template read<8, columns / 2>(seat.column, seat.lane / 4, own_term);
-    SPOOL_UNROLL_ALL
-    for (int i = 0; i < rows; i += 2) {
-      SPOOL_UNROLL_ALL
-      for (int j = 0; j < columns; j += 2) {
-        asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums[i][j]), "+f"(sums[i][j + 1]), "+f"(sums[i + 1][j]), "+f"(sums[i + 1][j + 1])
-            : "r"(pair(a[i], 0)), "r"(pair(a[i + 1], 0)), "r"(pair(a[i], 2)),
-              "r"(pair(a[i + 1], 2)), "r"(pair(b[j / 2], 0)), "r"(pair(b[j / 2], 2)));
-      }
-    }
-#else
-    const auto rounded = [](float value) {
-      return detail::convert<float>(detail::BFloat16::from(value));
-    };
-    for (int i = 0; i < rows; ++i) {
-      for (int j = 0; j < columns; ++j) {
-        for (int k = term; k < term + terms; ++k) {
-          sums[i][j] += rounded(left.values[Left::offset(row(seat, i), k)]) *
-                        rounded(right.values[Right::offset(column(seat, j), k)]);
-        }
-      }
-    }
-#endif
   }
 };
 

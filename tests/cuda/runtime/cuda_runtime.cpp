@@ -78,11 +78,6 @@ void check_launch(const cudaLaunchConfig_t& config, const cuda::HostKernel& kern
               block.y == 1 && block.z == 1,
           "bad block size");
   require(kernel.body_bytes <= 32764, "the argument is too large");
-  for (unsigned i = 0; i < config.numAttrs; ++i) {
-    require(config.attrs[i].id != cudaLaunchAttributeProgrammaticStreamSerialization ||
-                machine.ptx_version >= 90,
-            "this code would not wait for the kernel that it overlaps");
-  }
 }
 
 }  // namespace
@@ -249,10 +244,6 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     if (is_guarded(to)) require_in_block(to, static_cast<int64_t>(bytes));
     enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   });
-}
-
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* built, const void* /*function*/) {
-  return call(__func__, [&] { built->ptxVersion = machine.ptx_version; });
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,

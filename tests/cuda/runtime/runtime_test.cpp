@@ -74,7 +74,6 @@ Tensor trained(Device device, DType dtype, int steps) {
 /// How the module's errors name a call.
 bool names(const std::string& message, std::string_view call) {
   static const std::multimap<std::string_view, std::string> phrases{
-      {"cudaFuncGetAttributes", "loading a kernel"},
       {"cudaLaunchKernelExC", "a kernel launch"},
       {"cudaMemcpyAsync", "a copy to the GPU"},
       {"cudaMemcpyAsync", "a copy from the GPU"},
@@ -142,21 +141,18 @@ Calls fail_each_call(bool trusted, detail::FunctionRef<void(Device)> work) {
 }
 
 TEST_CASE_FIXTURE(SoundMachine, "two GPUs start, pass their check, and train as the CPU does") {
-  for (const int ptx_version : {80, 90}) {
-    machine.ptx_version = ptx_version;
-    const RunningGpu first(0, /*trusted=*/false);
-    const RunningGpu second(1, /*trusted=*/false);
-    CHECK(device_status(second).description.starts_with("Stand-in 1, 81920 MiB, CUDA 1"));
-    for (const DType dtype : {DType::f32, DType::f64}) {
-      const Tensor expected = trained(Device::cpu(), dtype, 3);
-      CHECK(is_close(trained(first, dtype, 3), expected));
-      // A new thread starts with GPU 0 current.
-      std::thread([&] { CHECK(is_close(trained(second, dtype, 3), expected)); }).join();
-    }
-    const Tensor x = random_tensor({2, 3, 5}, 1);
-    const Tensor y = random_tensor({2, 5, 4}, 2);
-    CHECK(is_close(matmul(to(to(x, first) * 2, second), to(y, second)), matmul(x * 2, y)));
+  const RunningGpu first(0, /*trusted=*/false);
+  const RunningGpu second(1, /*trusted=*/false);
+  CHECK(device_status(second).description.starts_with("Stand-in 1, 81920 MiB, CUDA 1"));
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor expected = trained(Device::cpu(), dtype, 3);
+    CHECK(is_close(trained(first, dtype, 3), expected));
+    // A new thread starts with GPU 0 current.
+    std::thread([&] { CHECK(is_close(trained(second, dtype, 3), expected)); }).join();
   }
+  const Tensor x = random_tensor({2, 3, 5}, 1);
+  const Tensor y = random_tensor({2, 5, 4}, 2);
+  CHECK(is_close(matmul(to(to(x, first) * 2, second), to(y, second)), matmul(x * 2, y)));
 }
 
 TEST_CASE_FIXTURE(SoundMachine, "uploads that go round the pinned ring keep their values") {
@@ -182,7 +178,7 @@ TEST_CASE_FIXTURE(SoundMachine, "a full GPU gives up its cache, then throws, and
 TEST_CASE_FIXTURE(SoundMachine, "a GPU that cannot start says what is missing") {
   CHECK(spool_cuda_module.count() == 2);
   CHECK_REFUSED(RunningGpu(2), "that GPU is missing", "found 2");
-  always_fail("cudaFuncGetAttributes", cudaErrorNoKernelImageForDevice);
+  always_fail("cudaLaunchKernelExC", cudaErrorNoKernelImageForDevice);
   CHECK_REFUSED(RunningGpu(), "CMAKE_CUDA_ARCHITECTURES");
   always_fail("cudaGetDeviceCount", cudaErrorNoDevice);
   CHECK_REFUSED(RunningGpu(), "the GPU is missing", "CUDA_VISIBLE_DEVICES");

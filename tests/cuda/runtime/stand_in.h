@@ -15,7 +15,6 @@ namespace spool::testing::stand_in {
 /// What a test may choose.
 struct Machine {
   int driver_version = CUDART_VERSION;
-  int ptx_version = 90;
   int64_t free_bytes = int64_t{80} << 30;
   /// Sees each call, which fails with the answer unless that is cudaSuccess.
   std::function<cudaError_t(std::string_view call)> answer = [](auto) { return cudaSuccess; };
