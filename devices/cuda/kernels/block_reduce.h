@@ -24,6 +24,8 @@ struct ReduceShares {
     width_bits = log2_above(std::min<int64_t>({extents.inner, warp_threads, 256 / value_bytes}));
     strips_across = parts_of(extents.inner, 1 << width_bits);
     const int64_t strips = extents.outer * strips_across;
+    // The threads for each output: enough to fill the GPU and to read whole sectors, but with four
+    // elements each unless the input is tiny.
     const int64_t to_fill = parts_of(enough_blocks * threads, strips << width_bits);
     const int64_t to_coalesce = std::max(1, 8 >> width_bits);
     const int64_t wanted = std::min(parts_of(extents.length, extents.count() > threads ? 4 : 1),

@@ -51,14 +51,13 @@ const void* function_of() {
 
 template <class Body>
 const void* function_of() {
-  static constexpr HostKernel kernel{[](const void* body, Block block) {
-                                       // NaNs, so that a read of what nobody wrote shows.
-                                       typename Body::Shared shared;
-                                       std::memset(static_cast<void*>(&shared), 0xFF,
-                                                   sizeof(shared));
-                                       (*static_cast<const Body*>(body))(block, shared);
-                                     },
-                                     sizeof(Body), Body::threads};
+  constexpr auto run_block = [](const void* body, Block block) {
+    // NaNs, so that a read of what nobody wrote shows.
+    typename Body::Shared shared;
+    std::memset(static_cast<void*>(&shared), 0xFF, sizeof(shared));
+    (*static_cast<const Body*>(body))(block, shared);
+  };
+  static constexpr HostKernel kernel{run_block, sizeof(Body), Body::threads};
   return &kernel;
 }
 
