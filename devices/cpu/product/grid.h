@@ -7,11 +7,11 @@
 #include <initializer_list>
 #include <utility>
 
+#include "devices/kernels/divide_up.h"
+
 namespace spool::cpu::product {
 
-constexpr int64_t divide_up(int64_t value, int64_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
+using kernels::divide_up;
 
 constexpr int64_t round_up(int64_t value, int64_t unit) { return divide_up(value, unit) * unit; }
 

@@ -7,16 +7,16 @@
 #include <type_traits>
 
 #include "core/elements.h"
+#include "devices/kernels/divide_up.h"
 
 namespace spool::cuda {
+
+using kernels::divide_up;
 
 inline constexpr int warp_threads = 32;
 /// An H100's. Work is split by this number on every GPU, so that sums keep their order.
 inline constexpr int multiprocessors = 132;
 inline constexpr int enough_blocks = 4 * multiprocessors;
-
-/// How many parts of `size` it takes to hold `count`.
-constexpr int64_t parts_of(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 struct Block {
   int index;

@@ -22,16 +22,16 @@ struct ReduceShares {
     };
     // A team's last block reads all of the team's totals, so wide values come in narrow strips.
     width_bits = log2_above(std::min<int64_t>({extents.inner, warp_threads, 256 / value_bytes}));
-    strips_across = parts_of(extents.inner, 1 << width_bits);
+    strips_across = divide_up(extents.inner, 1 << width_bits);
     const int64_t strips = extents.outer * strips_across;
     // The threads for each output: enough to fill the GPU and to read whole sectors, but with four
     // elements each unless the input is tiny.
-    const int64_t to_fill = parts_of(enough_blocks * threads, strips << width_bits);
+    const int64_t to_fill = divide_up(enough_blocks * threads, strips << width_bits);
     const int64_t to_coalesce = std::max(1, 8 >> width_bits);
-    const int64_t wanted = std::min(parts_of(extents.length, extents.count() > threads ? 4 : 1),
+    const int64_t wanted = std::min(divide_up(extents.length, extents.count() > threads ? 4 : 1),
                                     std::max(to_fill, to_coalesce));
     lane_bits = log2_above(std::min<int64_t>(wanted, threads >> width_bits));
-    teams = parts_of(strips, threads >> width_bits >> lane_bits);
+    teams = divide_up(strips, threads >> width_bits >> lane_bits);
     parts = static_cast<int>(std::max<int64_t>(1, wanted >> lane_bits));
   }
 

@@ -37,8 +37,8 @@ Gathering from_output(const WindowAxis& axis, int64_t phase) {
   const auto reach = [&](int64_t tap) { return phase + axis.pad_before - tap * axis.dilation; };
   Series taps{0, 0, axis.stride / shared};
   while (taps.first < axis.size && reach(taps.first) % axis.stride != 0) ++taps.first;
-  taps.count = parts_of(axis.size - taps.first, taps.step);
-  return {{parts_of(axis.input - phase, axis.stride), phase, axis.stride},
+  taps.count = divide_up(axis.size - taps.first, taps.step);
+  return {{divide_up(axis.input - phase, axis.stride), phase, axis.stride},
           taps,
           axis.output,
           reach(taps.first) / axis.stride,

@@ -85,7 +85,7 @@ kernels::Path transpose_squares(const Executor& executor, const kernels::Copy& c
     }
   }
   if (across < 0 || down < 0) return kernels::declined;
-  const auto squares = [&](int axis) { return parts_of(walk.dims[axis], TransposeBody::side); };
+  const auto squares = [&](int axis) { return divide_up(walk.dims[axis], TransposeBody::side); };
   const auto pair = [](int64_t a, int64_t b) {
     return std::array{static_cast<int32_t>(a), static_cast<int32_t>(b)};
   };

@@ -106,11 +106,11 @@ kernels::Path run_depthwise(const Executor& executor, const kernels::Conv& kerne
     const ProductOutput<lanes> output(kernel, matrices);
     if (kernel.pass == kernels::ConvPass::filter_grad) {
       executor.reduce(
-          {parts_of(kernel.window.taps(), DepthwiseFilterReducer::taps), left.term.count,
+          {divide_up(kernel.window.taps(), DepthwiseFilterReducer::taps), left.term.count,
            packs.value()},
           DepthwiseFilterReducer{left, static_cast<const Floats*>(kernel.b), output, packs});
     } else {
-      executor.map(parts_of(rows.count, DepthwiseBody::pixels) * packs.value(),
+      executor.map(divide_up(rows.count, DepthwiseBody::pixels) * packs.value(),
                    DepthwiseBody{left, right, output, packs});
     }
   });

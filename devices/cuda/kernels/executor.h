@@ -48,7 +48,7 @@ class GpuExecutor {
     static_assert(sizeof(typename Body::Shared) <= 48 << 10);
     if (count > INT32_MAX) throw Error("cuda", "a kernel needs more blocks than a GPU can launch");
     if (count <= 0) return;
-    launcher_.launch({function_of<Body>(), static_cast<int>(count), threads, &body, sizeof(Body)});
+    launcher_.launch({function_of<Body>(), static_cast<int>(count), threads, &body});
   }
 
   /// A short map gets small blocks, so that it reaches more multiprocessors.
@@ -56,7 +56,7 @@ class GpuExecutor {
   void map(int64_t count, const Body& body, int64_t /*cost*/ = 1) const {
     constexpr int most = MapBody<Body>::threads;
     const int threads = count < enough_blocks * most ? 64 : most;
-    blocks(parts_of(count, threads), MapBody<Body>{count, body}, threads);
+    blocks(divide_up(count, threads), MapBody<Body>{count, body}, threads);
   }
 
   template <class Reducer>

@@ -17,7 +17,6 @@ struct Launch {
   int threads;
   /// The function's one argument.
   const void* body;
-  std::size_t body_bytes;
 };
 
 class Launcher {

@@ -19,9 +19,9 @@ void run_tiles(const Executor& executor, const kernels::Conv& kernel, const Conv
                int64_t steps_in_run) {
   using Body = ProductBody<shape, pass>;
   const auto& [left, right, rows] = matrices;
-  const int64_t across = parts_of(right.index.count, shape.columns);
-  const int64_t down = parts_of(rows.count, shape.rows);
-  const int64_t runs = parts_of(terms_of(matrices), steps_in_run * shape.depth);
+  const int64_t across = divide_up(right.index.count, shape.columns);
+  const int64_t down = divide_up(rows.count, shape.rows);
+  const int64_t runs = divide_up(terms_of(matrices), steps_in_run * shape.depth);
   const Divisor packs(right.index.count / shape.width);
   const int64_t results = int64_t{rows.count} * packs.value();
   const ProductOutput<shape.width> output(kernel, matrices);

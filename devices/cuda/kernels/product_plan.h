@@ -47,14 +47,14 @@ inline ProductPlan plan_product(int64_t rows, int64_t columns, int64_t terms, in
   for (std::size_t choice = 0; choice < tile_choices.size(); ++choice) {
     const auto& [shape, speed] = tile_choices[choice];
     if (shape.width != width) continue;
-    const int64_t tiles = parts_of(rows, shape.rows) * parts_of(columns, shape.columns);
-    const int64_t steps = parts_of(terms, shape.depth);
+    const int64_t tiles = divide_up(rows, shape.rows) * divide_up(columns, shape.columns);
+    const int64_t steps = divide_up(terms, shape.depth);
     // Few tiles leave a GPU idle, so try runs of terms that give each multiprocessor `fill` blocks.
     for (const int64_t fill : {0, 1, 2, 3, 4, 6}) {
       const int64_t steps_in_run =
-          parts_of(steps, std::max<int64_t>(1, fill * multiprocessors / tiles));
-      const int64_t runs = parts_of(steps, steps_in_run);
-      const auto turns = static_cast<double>(parts_of(tiles * runs, multiprocessors));
+          divide_up(steps, std::max<int64_t>(1, fill * multiprocessors / tiles));
+      const int64_t runs = divide_up(steps, steps_in_run);
+      const auto turns = static_cast<double>(divide_up(tiles * runs, multiprocessors));
       // Guesses: a block's start and end cost 16 terms, and adding up runs a launch and its reads.
       const double work = static_cast<double>(steps_in_run * shape.depth) + 16;
       double clocks = (turns + 0.5) * work * shape.rows * shape.columns / speed;

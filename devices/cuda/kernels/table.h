@@ -16,7 +16,7 @@ class TableBody {
   /// Launches the rows so far if there is no room for this one.
   void add(const GpuExecutor& executor, int64_t count, const Body& body) {
     if (size_ == capacity) launch(executor);
-    ends_[size_] = first_block(size_) + parts_of(count, threads);
+    ends_[size_] = first_block(size_) + divide_up(count, threads);
     rows_[size_++] = {count, body};
   }
 
