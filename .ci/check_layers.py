@@ -13,6 +13,7 @@ MAY_USE = {
     "ops": {"core", "devices", "autograd", "ops"},
     "io": {"core", "io"},
     "nn": {"core", "devices", "autograd", "ops", "io", "nn"},
+    "distributed": {"core", "devices", "autograd", "ops", "io", "nn", "distributed"},
 }
 PUBLIC_API_USERS = ("examples", "bench")
 OPT_IN_HEADERS = ("eigen.h", "dlpack.h")

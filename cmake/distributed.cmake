@@ -6,7 +6,7 @@ if(NOT MPI_CXX_FOUND)
   return()
 endif()
 
-set(spool_distributed_dir ${PROJECT_SOURCE_DIR}/nn/distributed)
+set(spool_distributed_dir ${PROJECT_SOURCE_DIR}/distributed)
 file(GLOB sources CONFIGURE_DEPENDS ${spool_distributed_dir}/*.cpp)
 set(spool_distributed_libraries MPI::MPI_CXX fmt::fmt)
 

@@ -24,7 +24,7 @@ if(TARGET spool_cuda)
   spool_install_library(spool_cuda cuda)
 endif()
 if(TARGET spool_distributed)
-  install(DIRECTORY nn/distributed/include/spool TYPE INCLUDE COMPONENT distributed)
+  install(DIRECTORY distributed/include/spool TYPE INCLUDE COMPONENT distributed)
   spool_install_library(spool_distributed distributed EXPORT spool-distributed-targets)
 endif()
 

@@ -1,15 +1,25 @@
 set(spool_modules core devices autograd ops io nn)
 
+# The sources that one unity build takes: a module's, or those of one folder of devices/.
+function(spool_sources_of folder result)
+  set(glob GLOB_RECURSE)
+  if(folder MATCHES ^devices)
+    set(glob GLOB)
+  endif()
+  file(${glob} ${result} CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  return(PROPAGATE ${result})
+endfunction()
+
 # Tests link these objects directly, which lets them reach hidden symbols.
 add_library(spool_objects OBJECT)
 foreach(folder IN LISTS spool_modules ITEMS devices/portable devices/cpu)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  spool_sources_of(${folder} sources)
   target_sources(spool_objects PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 
 # A SIMD source includes itself once for each instruction set, so it cannot join a unity build.
-file(GLOB_RECURSE simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/devices/cpu/*/*.cpp)
+file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/devices/cpu/*/*.cpp)
 target_sources(spool_objects PRIVATE ${simd_sources})
 set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -5,12 +5,12 @@
 
 #include <memory>
 
-#include "core/memory.h"
+#include "core/memory/memory.h"
 
 namespace spool::detail {
 
 /// Where a tensor comes from: a parameter, or a file of weights in either layout. Larger stamps are
-/// those of autograd/open_tapes.h.
+/// those of autograd/tape/open_tapes.h.
 enum : uint8_t { parameter_stamp = 1, spool_weight_stamp, pytorch_weight_stamp };
 
 struct SPOOL_API TensorAccess {

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "core/memory.h"
+#include "core/memory/memory.h"
 
 namespace spool::kernels {
 

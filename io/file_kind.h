@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "io/input.h"
+#include "io/disk/input.h"
 
 namespace spool::detail {
 

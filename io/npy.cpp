@@ -1,7 +1,7 @@
 #include <spool/npy.h>
 
 #include "core/tensor_access.h"
-#include "io/atomic_file.h"
+#include "io/disk/atomic_file.h"
 #include "io/npy_format.h"
 
 namespace spool {

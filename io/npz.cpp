@@ -5,10 +5,10 @@
 #include <deque>
 
 #include "core/tensor_access.h"
+#include "io/disk/zip_archive.h"
 #include "io/file_kind.h"
 #include "io/npy_format.h"
 #include "io/origin.h"
-#include "io/zip_archive.h"
 
 namespace spool {
 namespace detail {

@@ -5,7 +5,7 @@
 
 #include "core/elements.h"
 #include "core/tensor_access.h"
-#include "io/input.h"
+#include "io/disk/input.h"
 
 namespace spool::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <spool/safetensors.h>
 
 #include "core/tensor_access.h"
-#include "io/atomic_file.h"
+#include "io/disk/atomic_file.h"
 #include "io/file_kind.h"
 #include "io/origin.h"
 #include "io/safetensors_header.h"

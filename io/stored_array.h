@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "io/input.h"
+#include "io/disk/input.h"
 
 namespace spool::detail {
 

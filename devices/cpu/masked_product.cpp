@@ -7,8 +7,8 @@
 #include <span>
 
 #include "devices/cpu/cpu_backend.h"
-#include "devices/cpu/stream/element_routines.h"
-#include "devices/cpu/stream/traffic.h"
+#include "devices/cpu/element/element_routines.h"
+#include "devices/cpu/simd/traffic.h"
 #include "devices/cpu/tuned.h"
 #include "devices/kernels/conv.h"
 #include "devices/kernels/matmul.h"

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "devices/cuda/cudnn_descriptor.h"
-#include "devices/cuda/kernels/libraries.h"
+#include "devices/cuda/kernels/product/libraries.h"
 
 namespace spool::cuda {
 

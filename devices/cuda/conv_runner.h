@@ -4,7 +4,7 @@
 #include <map>
 
 #include "core/function_ref.h"
-#include "core/memory.h"
+#include "core/memory/memory.h"
 #include "devices/cuda/conv_plan.h"
 
 namespace spool::cuda {

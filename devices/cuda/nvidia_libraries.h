@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/memory.h"
-#include "devices/cuda/kernels/libraries.h"
+#include "core/memory/memory.h"
+#include "devices/cuda/kernels/product/libraries.h"
 #include "devices/cuda/status.h"
 
 namespace spool::cuda {

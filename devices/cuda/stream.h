@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "devices/cuda/kernels/launch.h"
+#include "devices/cuda/kernels/executor/launch.h"
 #include "devices/cuda/status.h"
 
 namespace spool::cuda {

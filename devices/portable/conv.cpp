@@ -1,5 +1,5 @@
-#include "devices/portable/conv_body.h"
 #include "devices/portable/portable.h"
+#include "devices/portable/rules/conv_body.h"
 
 namespace spool::portable {
 namespace {

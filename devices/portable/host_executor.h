@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/memory.h"
+#include "core/memory/memory.h"
 #include "devices/cpu/parallel.h"
 #include "devices/kernels/index.h"
 #include "devices/portable/reducer.h"

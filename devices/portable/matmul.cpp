@@ -1,7 +1,7 @@
 #include "devices/kernels/matmul.h"
 
-#include "devices/portable/element_math.h"
 #include "devices/portable/portable.h"
+#include "devices/portable/rules/element_math.h"
 
 namespace spool::portable {
 namespace {

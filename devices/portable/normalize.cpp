@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "devices/portable/normalize_rule.h"
 #include "devices/portable/portable.h"
+#include "devices/portable/rules/normalize_rule.h"
 
 namespace spool::portable {
 namespace {

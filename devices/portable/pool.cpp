@@ -4,7 +4,7 @@
 
 #include "devices/kernels/reduce.h"
 #include "devices/portable/portable.h"
-#include "devices/portable/taps.h"
+#include "devices/portable/rules/taps.h"
 
 namespace spool::portable {
 namespace {

@@ -7,7 +7,7 @@
 #include "devices/backend.h"
 
 #ifdef SPOOL_GPU_KERNELS
-#include "devices/cuda/kernels/executor.h"
+#include "devices/cuda/kernels/executor/executor.h"
 #else
 #include "devices/portable/host_executor.h"
 #endif

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "devices/portable/philox.h"
 #include "devices/portable/portable.h"
+#include "devices/portable/rules/philox.h"
 
 namespace spool::portable {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "devices/portable/element_math.h"
 #include "devices/portable/portable.h"
+#include "devices/portable/rules/element_math.h"
 
 namespace spool::portable {
 namespace {

@@ -1,5 +1,5 @@
 #include "devices/portable/portable.h"
-#include "devices/portable/update_rule.h"
+#include "devices/portable/rules/update_rule.h"
 
 namespace spool::portable {
 namespace {

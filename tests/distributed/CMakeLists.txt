@@ -36,7 +36,7 @@ set_tests_properties(simulated_rank_tests PROPERTIES
   LABELS distributed ENVIRONMENT SPOOL_TEST_DEVICE=cuda:1000)
 
 # These start jobs, and watch them from outside.
-spool_add_test_folder(distributed)
+spool_add_test_folder(distributed_tests . EXCEPT demo|nccl|ranks|failing_job|threaded_job)
 target_sources(distributed_tests PRIVATE ../examples/process.cpp)
 foreach(job IN ITEMS failing_job threaded_job)
   add_executable(${job} ${job}/main.cpp)

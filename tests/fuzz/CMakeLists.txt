@@ -14,7 +14,7 @@ endif()
 add_executable(fuzz_readers $<TARGET_OBJECTS:fuzz_harness>
   ${PROJECT_SOURCE_DIR}/devices/cpu/parallel.cpp)
 foreach(folder IN LISTS spool_modules ITEMS devices/portable)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  spool_sources_of(${folder} sources)
   target_sources(fuzz_readers PRIVATE ${sources})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()

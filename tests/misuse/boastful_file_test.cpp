@@ -1,8 +1,8 @@
 // Small files that claim much. Here a large allocation fails, so believing one gives another error.
 #include <spool/spool.h>
 
+#include "io/disk/zip_archive.h"
 #include "io/npy_format.h"
-#include "io/zip_archive.h"
 #include "tests/support/check.h"
 #include "tests/support/paths.h"
 

@@ -4,7 +4,7 @@
 #include <hwy/targets.h>
 #include <spool/runtime.h>
 
-#include "autograd/thread_state.h"
+#include "autograd/op/thread_state.h"
 
 namespace spool::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <spool/random.h>
 #include <spool/transforms.h>
 
-#include "ops/batch_statistics.h"
+#include "ops/norm/batch_statistics.h"
 #include "tests/support/check.h"
 #include "tests/support/op_samples.h"
 

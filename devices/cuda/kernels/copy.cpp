@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "devices/cuda/kernels/dispatch.h"
+#include "devices/cuda/kernels/executor/table.h"
 #include "devices/cuda/kernels/narrow_walk.h"
-#include "devices/cuda/kernels/table.h"
 
 namespace spool::cuda {
 namespace {

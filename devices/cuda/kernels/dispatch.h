@@ -4,7 +4,7 @@
 
 #include <spool/precision.h>
 
-#include "devices/cuda/kernels/libraries.h"
+#include "devices/cuda/kernels/product/libraries.h"
 #include "devices/portable/portable.h"
 
 namespace spool::cuda {

@@ -1,6 +1,6 @@
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/narrow_walk.h"
-#include "devices/portable/element_math.h"
+#include "devices/portable/rules/element_math.h"
 
 namespace spool::cuda {
 namespace {

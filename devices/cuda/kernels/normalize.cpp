@@ -5,7 +5,7 @@
 
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/pack.h"
-#include "devices/portable/normalize_rule.h"
+#include "devices/portable/rules/normalize_rule.h"
 
 namespace spool::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "devices/cuda/kernels/pack.h"
 #include "devices/kernels/pool.h"
-#include "devices/portable/unroll.h"
+#include "devices/portable/rules/unroll.h"
 
 namespace spool::cuda {
 

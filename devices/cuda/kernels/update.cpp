@@ -1,6 +1,6 @@
 #include "devices/cuda/kernels/dispatch.h"
-#include "devices/cuda/kernels/table.h"
-#include "devices/portable/update_rule.h"
+#include "devices/cuda/kernels/executor/table.h"
+#include "devices/portable/rules/update_rule.h"
 
 namespace spool::cuda {
 

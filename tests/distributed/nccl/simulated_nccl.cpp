@@ -9,8 +9,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "tests/cuda/simulator/guarded_memory.h"
-#include "tests/cuda/simulator/simulator.h"
+#include "tests/devices/cuda/simulator/guarded_memory.h"
+#include "tests/devices/cuda/simulator/simulator.h"
 #include "tests/distributed/ranks/group.h"
 
 namespace {

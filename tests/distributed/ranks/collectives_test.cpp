@@ -4,7 +4,7 @@
 #include <cmath>
 #include <thread>
 
-#include "nn/distributed/job.h"
+#include "distributed/job.h"
 #include "tests/distributed/ranks/group.h"
 
 namespace spool::testing {

@@ -1,0 +1,159 @@
+// The way of every op call: check, run the forward rule, record.
+#include <spool/op.h>
+
+#include <algorithm>
+
+#include "autograd/op/observer.h"
+#include "autograd/op/registry.h"
+#include "autograd/tape/recording.h"
+#include "core/fail.h"
+#include "devices/backend.h"
+
+namespace spool {
+
+using detail::fail;
+using detail::TensorAccess;
+
+const Tensor& Forward::input(int index) const {
+  if (index < 0 || index >= input_count()) fail(name_, "it has no input {}", index);
+  return inputs_[index];
+}
+
+const TensorSpec& Forward::output_spec(int index) const {
+  if (index < 0 || index >= std::ssize(specs_)) fail(name_, "it has no output {}", index);
+  return specs_[index];
+}
+
+void Forward::require_dtype(int index, DType dtype) const {
+  if (output_spec(index).dtype != dtype) {
+    fail(name_, "forward asked for output {} as dtype {}, but infer gave {}", index, dtype,
+         specs_[index]);
+  }
+}
+
+// The one place that decides whether an input's buffer is reused.
+void* Forward::output_data(int index) {
+  const TensorSpec& spec = output_spec(index);
+  Tensor& output = outputs_[index];
+  if (output.defined() && output.numel() > 0 && !TensorAccess::is_sole_owner(output) &&
+      !(index == 0 && has_reused_input_)) {
+    fail(name_, "forward cannot write into output {} after giving it with set_output", index);
+  }
+  for (int i = 0; index == 0 && !output.defined() && i < std::min(input_count(), 32); ++i) {
+    const Tensor& x = inputs_[i];
+    if ((overwritable_ >> i & 1U) != 0 && TensorAccess::is_sole_owner(x) && x.spec() == spec) {
+      output = x;
+      has_reused_input_ = true;
+      TensorAccess::renew_identity(output);
+    }
+  }
+  if (!output.defined()) {
+    output = TensorAccess::allocate(spec.shape, spec.dtype, kernels::backend(spec.device).memory());
+  }
+  return TensorAccess::writable(output);
+}
+
+void Forward::set_output(int index, Tensor value) {
+  if (value.spec() != output_spec(index)) {
+    fail(name_, "forward gave {} as output {}, but infer gave {}", value.spec(), index,
+         specs_[index]);
+  }
+  TensorAccess::renew_identity(value);
+  outputs_[index] = std::move(value);
+  if (index == 0) has_reused_input_ = false;
+}
+
+namespace detail {
+namespace {
+
+// An input that some tape will save must survive the forward rule.
+unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& type, const void* op,
+                                     Inputs inputs) {
+  unsigned bits = type.overwritable_inputs;
+  if (bits == 0) return 0;
+  for_each_visible(state, [&](const Recording& recording) {
+    const uint64_t wanted = recording.tracked_bits(inputs);
+    if (wanted == 0 || recording.elision()) return;
+    const SavePlan save(type, op, wanted);
+    for (int i = 0; i < std::min<int64_t>(std::ssize(inputs), 32); ++i) {
+      if (save.keeps_input(i)) bits &= ~(1U << i);
+    }
+  });
+  return bits;
+}
+
+// A child that is forked while another thread first makes one of these would wait for it for ever.
+[[maybe_unused]] const bool singletons_exist = [] {
+  registered_ops();
+  kernels::backend(Device::cpu()).memory();
+  tape_memory();
+  return !is_open_anywhere(0);
+}();
+
+}  // namespace
+
+void throw_no_gradient(const char* op) {
+  fail(op, "it has no gradient rule; give the op a backward, or detach its inputs");
+}
+
+void check_call(OpType& type, Inputs inputs) {
+  require_registered(type);
+  const ThreadState& state = this_thread();
+  for (const Tensor& x : inputs) {
+    if (!x.defined()) {
+      fail(type.name, "input {} is undefined: it was moved from, or never given a value",
+           &x - inputs.data());
+    }
+    if (x.device() != inputs.front().device()) {
+      fail(type.name, "its inputs are on different devices, {} and {}; move one with to(x, device)",
+           inputs.front().device(), x.device());
+    }
+    const uint64_t tape = TensorAccess::tape(x);
+    if (tape != 0 && !state.issued(tape) && state.paused_through == 0 && is_open_anywhere(tape)) {
+      fail(type.name,
+           "an input is tracked by a tape on another thread, so its gradient would be lost; call "
+           "the op on that thread, or detach the tensor");
+    }
+  }
+}
+
+void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
+            std::span<Tensor> outputs) {
+  ThreadState& state = this_thread();
+  const bool is_stamped = std::ranges::any_of(inputs, [&](const Tensor& x) {
+    const uint64_t tape = TensorAccess::tape(x);
+    return TensorAccess::stamp(x) != 0 || (tape != 0 && !state.issued(tape));
+  });
+  // Otherwise no tape can have missed an input, since every second run has a journal.
+  if ((is_stamped || state.journal) &&
+      std::ranges::any_of(specs, [](const TensorSpec& spec) { return is_floating(spec.dtype); })) {
+    for_each_visible(state, [&](Recording& recording) {
+      for (const Tensor& x : inputs) recording.admit(x);
+    });
+  }
+  Forward call(type.name, inputs, specs, outputs,
+               unsaved_overwritable_inputs(state, type, op, inputs));
+  const auto forward = [&] {
+    const ScopedValue unrecorded(state.paused_through, state.next_serial());
+    const ScopedValue unobserved(state.observer, nullptr);
+    const auto has_elements = [](const TensorSpec& spec) { return spec.shape.numel() > 0; };
+    if (std::any_of(specs.begin(), specs.end(), has_elements)) type.forward(op, call);
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      if (outputs[i].defined()) continue;
+      if (has_elements(specs[i])) fail(type.name, "forward did not produce output {}", i);
+      call.output_data(i);
+    }
+  };
+  if (state.observer) {
+    const Device device = specs.empty() ? Device::cpu() : call.device();
+    run_observed(state.observer, {type.name, device, inputs, outputs}, forward);
+  } else {
+    forward();
+  }
+  if (is_stamped) stamp_outputs(state, inputs, outputs);
+  for_each_visible(state,
+                   [&](Recording& recording) { recording.record(type, op, inputs, outputs); });
+}
+
+}  // namespace detail
+}  // namespace spool

@@ -1,0 +1,38 @@
+#include <spool/tape.h>
+
+#include "autograd/tape/open_tapes.h"
+#include "autograd/tape/parameter_access.h"
+#include "core/fail.h"
+#include "core/tensor_access.h"
+
+namespace spool {
+
+Parameter::Parameter(std::string name, const Tensor& value)
+    : state_(std::make_shared<detail::ParameterState>()) {
+  state_->name = std::move(name);
+  state_->set(value);
+}
+
+const std::string& Parameter::name() const& { return state_->name; }
+
+Tensor Parameter::value() const { return detail::hold(*this)->value; }
+
+void Parameter::assign(Tensor value) const {
+  const detail::Held state(state_);
+  if (value.spec() != state->value.spec()) {
+    detail::fail(name(), "it is {} and cannot be assigned {}; shape, dtype and device must match",
+                 state->value.spec(), value.spec());
+  }
+  state->set(std::move(value));
+}
+
+namespace detail {
+
+// With an identity for each value, tapes never confuse two parameters.
+void ParameterState::set(Tensor new_value) {
+  value = detach(std::move(new_value));
+  TensorAccess::set_stamp(value, parameter_stamp);
+}
+
+}  // namespace detail
+}  // namespace spool

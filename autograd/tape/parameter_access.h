@@ -1,0 +1,32 @@
+#pragma once
+
+#include <spool/parameter.h>
+
+#include "autograd/tape/shared_state.h"
+
+namespace spool::detail {
+
+struct ParameterState {
+  std::string name;
+  /// An optimiser may overwrite it while TensorAccess::is_sole_owner holds, and must then `set` it.
+  Tensor value;
+  bool frozen = false;
+  /// Which call of a loader's reader made it, or 0.
+  uint64_t made_in_reader = this_thread().reader_call;
+  StateMutex mutex = {};
+
+  /// Takes a value of the same spec, under an identity of its own.
+  void set(Tensor new_value);
+};
+
+struct ParameterAccess {
+  static const std::shared_ptr<ParameterState>& state(const Parameter& parameter) {
+    return parameter.state_;
+  }
+};
+
+inline Held<ParameterState> hold(const Parameter& parameter) {
+  return Held(ParameterAccess::state(parameter));
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,228 @@
+// The rules that choose a convolution's algorithm.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "devices/cpu/conv/direct.h"
+#include "devices/cpu/conv/narrow.h"
+#include "devices/cpu/conv/padded.h"
+#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/gemm/blocking.h"
+#include "devices/cpu/tuned.h"
+#include "devices/cpu/winograd/guard.h"
+#include "devices/cpu/winograd/transform.h"
+#include "devices/cpu/winograd/winograd.h"
+
+namespace spool::cpu {
+namespace product {
+namespace {
+
+using kernels::ConvPass;
+
+/// A stride with one output, or a dilation with one tap, may be too large to multiply by a step.
+kernels::Conv without_idle_steps(kernels::Conv conv) {
+  for (kernels::WindowAxis& axis : conv.window.axes) {
+    if (axis.size == 1) axis.dilation = 1;
+    if (axis.output == 1) {
+      axis.stride = std::min(axis.stride, std::max(axis.span(), axis.input + axis.pad_before));
+    }
+  }
+  return conv;
+}
+
+/// Padding far wider than the image, which only a long stride or dilation can cross, is not worth
+/// writing out.
+bool is_mostly_padding(const kernels::Conv& conv) {
+  constexpr double most_growth = 64;
+  double padded = 1;
+  for (const PaddedAxis& axis : padded_axes(conv)) padded *= static_cast<double>(axis.total());
+  const kernels::Window& window = conv.window;
+  return padded > most_growth * static_cast<double>(window.input_pixels() + window.output_pixels() +
+                                                    window.taps());
+}
+
+bool has_stride_one(const kernels::Conv& conv) {
+  return std::ranges::all_of(conv.window.axes, [](const auto& axis) { return axis.stride == 1; });
+}
+
+/// What each algorithm would take for one group, counted in vector multiply-adds. The constants
+/// were fitted to timings.
+class Costs {
+ public:
+  static constexpr double impossible = std::numeric_limits<double>::infinity();
+
+  Costs(const kernels::Conv& conv, int64_t lanes) : conv_(conv), lanes_(lanes) {
+    if (conv.pass == ConvPass::input_grad) std::swap(inputs_, outputs_);
+  }
+
+  double direct() const {
+    constexpr double packing = 8;
+    return (output_pixels_ + packing) * taps_ * filter_vectors(inputs_, outputs_);
+  }
+
+  double direct_bf16() const {
+    if (conv_.precision != Precision::bf16 || conv_.dtype != DType::f32) return impossible;
+    const kernels::WindowAxis& width = conv_.window.axes[2];
+    const bool taps_adjoin =
+        conv_.pass != ConvPass::input_grad && conv_.groups == 1 && width.dilation == 1;
+    const int64_t run = taps_adjoin ? width.size * inputs_ : inputs_;
+    int64_t rows = conv_.window.batch * conv_.window.output_pixels();
+    int64_t depth = conv_.window.taps() * inputs_;
+    if (conv_.pass == ConvPass::filter_grad) std::swap(rows, depth);
+    return direct() * bf16_time_share(rows, outputs_, depth, run);
+  }
+
+  /// The two algorithms of narrow.h.
+  double narrow() const {
+    constexpr double scalar_add = 3;
+    constexpr double mirroring = 8;
+    if (conv_.groups > 1 || outputs_ >= lanes_) return impossible;
+    if (conv_.pass != ConvPass::input_grad && !has_stride_one(conv_)) return impossible;
+    const double mirror = mirroring * taps_ * static_cast<double>(inputs_ * outputs_);
+    if (conv_.pass == ConvPass::filter_grad) {
+      return input_pixels_ * taps_ * filter_vectors(outputs_, inputs_) + mirror;
+    }
+    const int64_t planes = conv_.window.axes[0].size;
+    const int64_t columns = conv_.window.taps() / planes * outputs_;
+    const double pixel =
+        filter_vectors(inputs_, columns) + scalar_add * static_cast<double>(columns);
+    if (conv_.pass == ConvPass::input_grad) {
+      return output_pixels_ * static_cast<double>(planes) * pixel;
+    }
+    return input_pixels_ * static_cast<double>(planes) * pixel + mirror;
+  }
+
+  double winograd(const Tiling& tiling) const {
+    constexpr double image_transform = 9;
+    constexpr double filter_transform = 11;
+    const auto points = static_cast<double>(tiling.points());
+    const auto tiles = static_cast<double>(tiling.tiles());
+    // Fewer points round less and need less cache, so they win a near tie.
+    const double handicap = 1 + 0.002 * points;
+    // Each group passes over the images alone, and a narrow one fetches cache lines to use a part.
+    const double fetching = conv_.groups > 1 && std::min(inputs_, outputs_) < 16 ? 3 : 1;
+    return handicap * points *
+           ((tiles + filter_transform) * filter_vectors(inputs_, outputs_) +
+            tiles * fetching * image_transform *
+                (filter_vectors(1, inputs_) + filter_vectors(1, outputs_)));
+  }
+
+ private:
+  double filter_vectors(int64_t rows, int64_t columns) const {
+    return static_cast<double>(rows * divide_up(columns, lanes_));
+  }
+
+  const kernels::Conv& conv_;
+  int64_t lanes_;
+  int64_t inputs_ = conv_.in_channels / conv_.groups;
+  int64_t outputs_ = conv_.out_channels / conv_.groups;
+  double taps_ = static_cast<double>(conv_.window.taps());
+  double input_pixels_ = static_cast<double>(conv_.window.batch * conv_.window.input_pixels());
+  double output_pixels_ = static_cast<double>(conv_.window.batch * conv_.window.output_pixels());
+};
+
+bool may_use_winograd(const kernels::Conv& conv, const Costs& costs) {
+  // Smaller convolutions take a few dozen microseconds anyway, and keep the usual rounding.
+  constexpr double least_cost = 1 << 18;
+  const auto& [depth, height, width] = conv.window.axes;
+  const bool windows_overlap = height.size > height.stride || width.size > width.stride;
+  return kernels::settings().winograd && conv.dtype == DType::f32 && windows_overlap &&
+         splits_into_pieces(conv) &&
+         costs.direct() * static_cast<double>(conv.groups) >= least_cost;
+}
+
+/// Whether errors stay near 1e-5 of the largest result. They also grow with the root of the number
+/// of terms that the register tile adds in one go.
+bool is_accurate_enough(const kernels::Conv& conv, const Tiling& tiling) {
+  constexpr double most_growth = 48;
+  const int64_t channels = conv.pass == ConvPass::forward ? conv.in_channels : conv.out_channels;
+  const int64_t terms =
+      conv.pass == ConvPass::filter_grad
+          ? most_summed_tiles
+          : std::clamp(channels / conv.groups, most_summed_tiles, most_summed_channels);
+  const double summing = std::sqrt(static_cast<double>(terms) / most_summed_tiles);
+  return error_growth(tiling.down.points()) * error_growth(tiling.across.points()) * summing <=
+         most_growth;
+}
+
+/// The cheapest one, if there is one.
+std::optional<Tiling> choose_tiling(const kernels::Conv& conv, const Costs& costs) {
+  const auto fits = [](const TiledAxis& axis) {
+    return axis.taps == 1 ? axis.tile == 1 : axis.tile > 1 && axis.tile <= longest_tile;
+  };
+  const auto& [depth, height, width] = conv.window.axes;
+  std::optional<Tiling> best;
+  double least = Costs::impossible;
+  for (const int down : point_counts) {
+    for (const int across : point_counts) {
+      const Tiling tiling = Tiling::of(conv, down - height.size + 1, across - width.size + 1);
+      if (!fits(tiling.down) || !fits(tiling.across) || !is_accurate_enough(conv, tiling)) continue;
+      if (const double cost = costs.winograd(tiling); cost < least) {
+        least = cost;
+        best = tiling;
+      }
+    }
+  }
+  return best;
+}
+
+/// Runs it, unless another algorithm costs less or the filter does not suit it.
+bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
+  const std::vector<Piece> pieces = pieces_of(conv);
+  std::vector<Tiling> tilings;
+  double cost = 0;
+  for (const Piece& piece : pieces) {
+    const std::optional<Tiling> tiling = choose_tiling(piece.conv, costs);
+    if (!tiling) return false;
+    tilings.push_back(*tiling);
+    cost += costs.winograd(*tiling);
+  }
+  // Each piece passes over the result again, and a strided one over scattered pixels.
+  if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;
+  if (cost >= std::min({costs.direct(), costs.direct_bf16(), costs.narrow()})) return false;
+  if (conv.pass != ConvPass::filter_grad) {
+    if (has_wild_filter(conv)) return false;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      if (filter_hides_outliers(pieces[i], tilings[i])) return false;
+    }
+  }
+  for (size_t i = 0; i < pieces.size(); ++i) convolve_by_winograd(pieces[i], tilings[i]);
+  return true;
+}
+
+template <class T>
+kernels::Path run_conv(const kernels::Conv& asked) {
+  if (!tile_kernels<T>() || is_mostly_padding(asked)) return kernels::declined;
+  const Costs costs(asked, tile_kernels<T>()->lanes);
+  kernels::Conv conv = asked;
+  conv.precision = Precision::f32;
+  if (may_use_winograd(conv, costs) && try_winograd(conv, costs)) return "winograd";
+  if (costs.direct_bf16() < std::min(costs.direct(), costs.narrow())) {
+    convolve_directly<T>(asked);
+    return "direct_bf16";
+  }
+  if (costs.direct() <= costs.narrow()) {
+    convolve_directly<T>(conv);
+    return "direct";
+  }
+  if (conv.pass == ConvPass::input_grad) {
+    convolve_by_scattering<T>(conv);
+    return "scatter";
+  }
+  convolve_mirrored<T>(conv);
+  return "mirror";
+}
+
+}  // namespace
+}  // namespace product
+
+kernels::Path run_tuned(const kernels::Conv& kernel) {
+  if (const kernels::Path path = run_depthwise(kernel)) return path;
+  return detail::visit_float(kernel.dtype, [&]<class T>(T) {
+    return product::run_conv<T>(product::without_idle_steps(kernel));
+  });
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,72 @@
+#include "devices/cpu/element/element_routines.h"
+
+#include <cmath>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/element/element_routines.cpp"
+#include <hwy/foreach_target.h>
+
+#include "devices/cpu/simd/vectors-inl.h"
+
+#if SPOOL_HAS_SIMD
+#include "devices/cpu/simd/math-inl.h"
+// These need the headers above.
+#include "devices/cpu/element/bernoulli-inl.h"
+#include "devices/cpu/element/binary-inl.h"
+#include "devices/cpu/element/copy-inl.h"
+#include "devices/cpu/element/unary-inl.h"
+#include "devices/cpu/element/update-inl.h"
+#endif
+
+namespace spool::cpu::HWY_NAMESPACE {
+
+#if SPOOL_HAS_SIMD
+template <class T, size_t... unary, size_t... binary>
+constexpr ElementRoutines list_routines(std::index_sequence<unary...> /*fns*/,
+                                        std::index_sequence<binary...> /*fns*/) {
+  constexpr bool is_f32 = std::is_same_v<T, float>;
+  return {.unary = {unary_routine<static_cast<kernels::UnaryFn>(unary), T>()...},
+          .binary = {binary_routine<static_cast<kernels::BinaryFn>(binary), T>()...},
+          .from_bytes = is_f32 ? cast_row<uint8_t, float> : nullptr,
+          .from_other_float = cast_row<std::conditional_t<is_f32, double, float>, T>,
+          .from_short = {is_f32 ? widen_row<DType::f16> : nullptr,
+                         is_f32 ? widen_row<DType::bf16> : nullptr},
+          .to_short = {is_f32 ? shorten_row<DType::f16> : nullptr,
+                       is_f32 ? shorten_row<DType::bf16> : nullptr},
+          .select = select_tile<Word<T>>,
+          .select_bytes = select_tile<uint8_t>,
+          .find_specials = find_specials<T>,
+          .bernoulli = is_f32 ? bernoulli_range : nullptr,
+          .update = update_range<T>,
+          .copy = copy_tile<Word<T>>,
+          .transpose = transpose_tile<Word<T>>};
+}
+
+template <class T>
+constexpr ElementRoutines element_routines_of =
+    list_routines<T>(std::make_index_sequence<ElementRoutines{}.unary.size()>(),
+                     std::make_index_sequence<ElementRoutines{}.binary.size()>());
+#endif
+
+const ElementRoutines* element_table([[maybe_unused]] DType dtype) {
+#if SPOOL_HAS_SIMD
+  if (dtype == DType::f32) return &element_routines_of<float>;
+  if (dtype == DType::f64) return &element_routines_of<double>;
+#endif
+  return nullptr;
+}
+
+}  // namespace spool::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace spool::cpu {
+
+HWY_EXPORT(element_table);
+
+const ElementRoutines* element_routines(DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(element_table)(dtype);
+}
+
+}  // namespace spool::cpu
+#endif

@@ -1,0 +1,147 @@
+#include "devices/cpu/element/element_routines.h"
+#include "devices/cpu/element/tiles.h"
+#include "devices/cpu/tuned.h"
+
+namespace spool::cpu {
+namespace {
+
+kernels::Path run_map(ElementRoutines::Map routine, int64_t cost, const kernels::Cast& map) {
+  if (!routine) return kernels::declined;
+  const bool stream =
+      map.x != map.y && outgrows_cache(map.count * (size_of(map.from) + size_of(map.to)));
+  parallel_elements(map.count, cost, stream, [&](int64_t begin, int64_t end) {
+    routine(advanced(map.x, begin, map.from), advanced(map.y, begin, map.to), end - begin, stream);
+  });
+  return "simd";
+}
+
+/// Whether the walk is worth a tuned kernel, and has rows that one can load.
+template <int operands>
+bool has_plain_rows(const kernels::Walk<operands>& walk) {
+  return walk.count() >= fewest_tuned_elements &&
+         std::ranges::all_of(walk.strides[walk.rank - 1],
+                             [](int64_t stride) { return stride == 0 || stride == 1; });
+}
+
+template <int operands>
+TileOutput contiguous_output(const WalkTile<operands>& tile, void* y, DType dtype, bool stream) {
+  return {advanced(y, tile.index, dtype), tile.rows, tile.count, tile.count, stream};
+}
+
+/// A result that overwrites an operand has just been read into the cache.
+bool streams_result(int64_t bytes, const void* a, const void* b, const void* y) {
+  return y != a && y != b && outgrows_cache(2 * bytes);
+}
+
+/// Runs a tile of thin rows as a few long ones, by first spelling out what it broadcasts.
+void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
+                   const kernels::Binary& binary, const WalkTile<2>& tile, DType result) {
+  constexpr int64_t most_rows = 256;
+  std::array<std::array<double, most_rows * thin_side>, 2> spelled;
+  for (int64_t row = 0; row < tile.rows; row += most_rows) {
+    const int64_t rows = std::min(most_rows, tile.rows - row);
+    const auto flattened = [&](int operand, const void* data) {
+      TileInput input = tile.input(operand, data, binary.dtype);
+      input.data = advanced(input.data, row * input.row_stride, binary.dtype);
+      if (input.row_stride == input.stride * tile.count) return input;
+      if (row == 0 || input.row_stride != 0) {
+        routines.copy(input, {spelled[operand].data(), rows, tile.count, tile.count, false});
+      }
+      return TileInput{spelled[operand].data(), 1, 0};
+    };
+    void* y = advanced(binary.y, tile.index + row * tile.count, result);
+    zip(flattened(0, binary.a), flattened(1, binary.b), {y, 1, rows * tile.count, 0, false},
+        binary.weights);
+  }
+}
+
+}  // namespace
+
+kernels::Path run_tuned(const kernels::Cast& cast) {
+  if (cast.count < fewest_tuned_elements) return kernels::declined;
+  const bool shortens = size_of(cast.to) == 2;
+  const ElementRoutines* routines = element_routines(shortens ? cast.from : cast.to);
+  if (!routines) return kernels::declined;
+  if (shortens) return run_map(routines->to_short[cast.to == DType::bf16], 1, cast);
+  if (size_of(cast.from) == 2)
+    return run_map(routines->from_short[cast.from == DType::bf16], 1, cast);
+  if (size_of(cast.from) == 1) return run_map(routines->from_bytes, 1, cast);
+  const DType other_float = cast.to == DType::f32 ? DType::f64 : DType::f32;
+  return cast.from == other_float ? run_map(routines->from_other_float, 1, cast)
+                                  : kernels::declined;
+}
+
+kernels::Path run_tuned(const kernels::Unary& unary) {
+  if (unary.count < fewest_tuned_elements) return kernels::declined;
+  const ElementRoutines* routines = element_routines(unary.dtype);
+  if (!routines) return kernels::declined;
+  const int64_t cost = unary.fn <= kernels::UnaryFn::relu ? 1 : 3;
+  return run_map(routines->unary[static_cast<size_t>(unary.fn)], cost,
+                 {unary.dtype, unary.dtype, unary.count, unary.x, unary.y});
+}
+
+kernels::Path run_tuned(const kernels::Binary& binary) {
+  if (!has_plain_rows(binary.walk)) return kernels::declined;
+  const DType dtype = binary.dtype;
+  const ElementRoutines* routines = element_routines(dtype);
+  const auto routine = routines ? routines->binary[static_cast<size_t>(binary.fn)] : nullptr;
+  if (!routine) return kernels::declined;
+
+  const DType result = binary.fn >= kernels::BinaryFn::equal ? DType::boolean : dtype;
+  const bool stream =
+      streams_result(binary.walk.count() * size_of(result), binary.a, binary.b, binary.y);
+  parallel_tiles(binary.walk, 1, stream, [&](const WalkTile<2>& tile) {
+    if (tile.count <= thin_side) return zip_thin_tile(*routines, routine, binary, tile, result);
+    routine(tile.input(0, binary.a, dtype), tile.input(1, binary.b, dtype),
+            contiguous_output(tile, binary.y, result, stream), binary.weights);
+  });
+  return "simd";
+}
+
+kernels::Path run_tuned(const kernels::Select& select) {
+  if (!has_plain_rows(select.walk)) return kernels::declined;
+  const DType dtype = select.dtype;
+  const bool is_bytes = size_of(dtype) == 1;
+  const ElementRoutines* routines = bit_routines(is_bytes ? DType::f32 : dtype);
+  if (!routines) return kernels::declined;
+  const auto routine = is_bytes ? routines->select_bytes : routines->select;
+
+  const bool stream =
+      streams_result(select.walk.count() * size_of(dtype), select.a, select.b, select.y);
+  parallel_tiles(select.walk, 1, stream, [&](const WalkTile<3>& tile) {
+    routine(tile.input(0, select.condition, DType::boolean), tile.input(1, select.a, dtype),
+            tile.input(2, select.b, dtype), contiguous_output(tile, select.y, dtype, stream));
+  });
+  return "simd";
+}
+
+kernels::Path run_tuned(const kernels::Random& random) {
+  const bool is_mask = random.distribution == kernels::Distribution::bernoulli;
+  const ElementRoutines* routines = element_routines(random.dtype);
+  if (!is_mask || !routines || !routines->bernoulli) return kernels::declined;
+  parallel_elements(random.count, 4, false,
+                    [&](int64_t begin, int64_t end) { routines->bernoulli(random, begin, end); });
+  return "simd";
+}
+
+kernels::Path run_tuned(const kernels::Update& update) {
+  const ElementRoutines* routines = element_routines(update.dtype);
+  if (!routines) return kernels::declined;
+  int64_t total = 0;
+  for (const kernels::UpdateItem& item : update.items) total += item.count;
+  // A thread takes the same fraction of every parameter. Products share out a weight's rows in that
+  // way too, so the weight and its gradient stay in one core's cache from step to step.
+  constexpr int64_t unit = 256;
+  const int64_t slices = std::min<int64_t>(pieces_of(total, grain_for(4)), 256);
+  parallel_for(slices, 1, [&](int64_t first, int64_t last) {
+    for (const kernels::UpdateItem& item : update.items) {
+      const auto edge = [&](int64_t slice) {
+        return std::min(pieces_of(item.count, unit) * slice / slices * unit, item.count);
+      };
+      if (edge(first) < edge(last)) routines->update(update, item, edge(first), edge(last));
+    }
+  });
+  return "simd";
+}
+
+}  // namespace spool::cpu

@@ -1,0 +1,72 @@
+// The routines of bf16.h, for `Instructions` that work on words as AVX512-BF16's do:
+//   add_products(sums, left, right)  adds the products of both halves of each word
+//   round_in_order(first, second)    rounds two vectors into the halves of one
+//   round_in_pairs(low, high)        the same, but a word takes one lane of each
+#if defined(SPOOL_PRODUCT_BF16_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_PRODUCT_BF16_INL_H
+#undef SPOOL_PRODUCT_BF16_INL_H
+#else
+#define SPOOL_PRODUCT_BF16_INL_H
+#endif
+
+#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/gemm/tile-inl.h"
+
+#if SPOOL_HAS_SIMD
+HWY_BEFORE_NAMESPACE();
+namespace spool::cpu::HWY_NAMESPACE {
+
+template <class Instructions>
+void round_along(const float* data, const int64_t* offsets, int64_t count, int64_t length,
+                 uint16_t* to, int64_t step) {
+  constexpr int64_t lanes = lane_count<float>;
+  const Tag<float> d;
+  for (int64_t row = 0; row < count; ++row, to += step) {
+    const float* from = data + offsets[row];
+    const auto store = [&](int64_t i, Vector<float> first, Vector<float> second) SPOOL_SIMD_LAMBDA {
+      const Tag<uint16_t> halves;
+      hn::StoreU(hn::BitCast(halves, Instructions::round_in_order(first, second)), halves, to + i);
+    };
+    int64_t i = 0;
+    for (; i + 2 * lanes <= length; i += 2 * lanes) {
+      store(i, hn::LoadU(d, from + i), hn::LoadU(d, from + i + lanes));
+    }
+    if (length - i > lanes) {
+      store(i, hn::LoadU(d, from + i), load_first(d, from + i + lanes, length - i - lanes));
+    } else if (length > i) {
+      store(i, load_first(d, from + i, length - i), hn::Zero(d));
+    }
+  }
+}
+
+template <class Instructions>
+void round_across(const float* data, const int64_t* offsets, int64_t count, int64_t length,
+                  const product::Panels<float>& panels) {
+  const Tag<float> d;
+  const product::Panels<float> to = panels;
+  for (int64_t row = 0; row < count; row += 2) {
+    const float* low = data + offsets[row];
+    const float* high = row + 1 < count ? data + offsets[row + 1] : nullptr;
+    float* panel = to.data + row / 2 * to.row_step;
+    for (int64_t column = 0; column < length; column += to.width, panel += to.panel_step) {
+      for_each_vector<float>(
+          std::min(to.width, length - column), [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+            const Vector<float> second = high ? lanes.load(d, high + column + i) : hn::Zero(d);
+            hn::StoreU(Instructions::round_in_pairs(lanes.load(d, low + column + i), second), d,
+                       panel + i);
+          });
+    }
+  }
+}
+
+template <class Instructions>
+constexpr product::Bf16Kernels bf16_kernels_of(double term_cost, double rounding_cost) {
+  return {term_cost, rounding_cost, &multiply_block<float, Instructions>,
+          &round_along<Instructions>, &round_across<Instructions>};
+}
+
+}  // namespace spool::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif

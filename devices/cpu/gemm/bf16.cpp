@@ -1,0 +1,114 @@
+#include "devices/cpu/gemm/bf16.h"
+
+#include <limits>
+
+namespace spool::cpu::product {
+namespace {
+
+constexpr int64_t line_words = line_bytes / sizeof(float);
+
+/// Leaves room to write a whole vector anywhere in a row. An odd number of cache lines spreads the
+/// rows over all the cache's sets.
+constexpr int64_t step_for(int64_t words) {
+  return ((divide_up(words, line_words) + 1) | 1) * line_words;
+}
+
+bool runs_across(const Grid& lines, const Grid& depth) {
+  return lines.inner().step == 1 && depth.inner().step != 1;
+}
+
+/// Calls `body(run, offset)` for each stretch of adjacent elements.
+template <class Body>
+void for_each_adjacent(const Grid& grid, Span span, const Body& body) {
+  const int64_t step = grid.inner().step;
+  grid.for_each_run(span, [&](Span run, int64_t offset) {
+    if (step == 1) return body(run, offset);
+    for (int64_t i = 0; i < run.count; ++i) body(Span{run.first + i, 1}, offset + i * step);
+  });
+}
+
+/// Gives each line a row of words, `step` apart.
+void round_lines(const OperandBlock& block, float* to, int64_t step) {
+  std::array<int64_t, most_block_rows> offsets;
+  block.all_lines.list_offsets(block.lines, offsets.data());
+  const auto round_along = bf16_kernels()->round_along;
+  auto* const halves = reinterpret_cast<uint16_t*>(to);
+  for_each_adjacent(block.all_depth, block.depth, [&](Span run, int64_t offset) {
+    round_along(block.data + offset, offsets.data(), block.lines.count, run.count,
+                halves + run.first, 2 * step);
+  });
+  for (int64_t i = 0; i < block.lines.count && block.depth.count % 2 != 0; ++i) {
+    halves[2 * step * i + block.depth.count] = 0;
+  }
+}
+
+/// Gives each two steps of the depth a row of words. `to` has one panel, or the lines one run.
+void round_steps(const OperandBlock& block, const Panels<float>& to) {
+  std::array<int64_t, most_block_depth> offsets;
+  block.all_depth.list_offsets(block.depth, offsets.data());
+  const auto round_across = bf16_kernels()->round_across;
+  block.all_lines.for_each_run(block.lines, [&](Span run, int64_t offset) {
+    round_across(block.data + offset, offsets.data(), block.depth.count, run.count,
+                 {to.data + run.first, to.width, to.row_step, to.panel_step});
+  });
+}
+
+}  // namespace
+
+double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run) {
+  const Bf16Kernels* kernels = bf16_kernels();
+  if (!kernels) return std::numeric_limits<double>::infinity();
+  const int64_t lanes = tile_kernels<float>()->lanes;
+  const auto ratio = [](int64_t a, int64_t b) {
+    return static_cast<double>(a) / static_cast<double>(b);
+  };
+  const double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
+  // The f32 tile often reads the right operand in place.
+  const double right = 1.5 * ratio(lanes, rows);
+  // Storing a sum takes as long in either precision.
+  const double storing = ratio(32, depth);
+  return kernels->term_cost * (1 + 2 * storing) / (1 + storing) +
+         kernels->rounding_cost * (left + right);
+}
+
+RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth)
+    : is_transposed_(runs_across(left.rows, left.depth)),
+      step_(step_for(is_transposed_ ? rows : divide_up(depth, 2))),
+      words_(step_ * (is_transposed_ ? divide_up(depth, 2) : rows)) {
+  for (int64_t i = 0; i < rows; ++i) rows_[i] = is_transposed_ ? i : i * step_;
+  for (int64_t k = 0; 2 * k < depth; ++k) columns_[k] = is_transposed_ ? k * step_ : k;
+}
+
+Gathered<float> RoundedLeft::round(const OperandBlock& block) {
+  if (is_transposed_) {
+    round_steps(block, {words_.data(), step_, step_, 0});
+  } else {
+    round_lines(block, words_.data(), step_);
+  }
+  return {words_.data(), rows_.data(), columns_.data(), !is_transposed_};
+}
+
+void round_right(const OperandBlock& block, const Panels<float>& to) {
+  const TileKernels<float>& kernels = *tile_kernels<float>();
+  constexpr int64_t step = step_for(most_block_depth / 2);
+  alignas(line_bytes) std::array<float, line_words * step> words;
+  OperandBlock part = block;
+  for (int64_t k = 0; k < block.depth.count; k += most_block_depth) {
+    part.depth = {block.depth.first + k, std::min(most_block_depth, block.depth.count - k)};
+    if (block.all_lines.inner().step == 1) {
+      round_steps(part, to.from(k / 2, 0));
+      continue;
+    }
+    // Words are transposed as floats are.
+    for (int64_t j = 0; j < block.lines.count; j += kernels.lanes) {
+      part.lines = {block.lines.first + j, std::min(kernels.lanes, block.lines.count - j)};
+      round_lines(part, words.data(), step);
+      Panels<float> panel = to.from(k / 2, j / to.width * to.width);
+      panel.data += j % to.width;
+      kernels.pack({words.data(), 1, step}, divide_up(part.depth.count, 2), part.lines.count,
+                   panel);
+    }
+  }
+}
+
+}  // namespace spool::cpu::product

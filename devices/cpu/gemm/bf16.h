@@ -1,0 +1,66 @@
+// Products whose f32 operands are rounded to bf16 while they are packed. The packed operands hold
+// words: the 32 bits of a float, with two neighbours along the depth in them, the earlier one low.
+#pragma once
+
+#include "core/memory/memory.h"
+#include "devices/cpu/gemm/blocking.h"
+
+namespace spool::cpu::product {
+
+/// One instruction set's routines. The f32 routines of the same CPU do the rest.
+struct Bf16Kernels {
+  /// What a term takes to multiply, and an element to round, as shares of an f32 vector's
+  /// multiply-add.
+  double term_cost;
+  double rounding_cost;
+
+  /// The block's depth and offsets count words.
+  void (*multiply)(const Block<float>& block);
+  /// Rounds `length` adjacent elements from each of `count` offsets into rows of halves, `step`
+  /// halves apart. It writes whole vectors, and fills the last one with zeros.
+  void (*round_along)(const float* data, const int64_t* offsets, int64_t count, int64_t length,
+                      uint16_t* to, int64_t step);
+  /// Makes a row of words of `length` adjacent elements from each two of `count` offsets. It writes
+  /// whole vectors, and an odd last row is paired with zeros.
+  void (*round_across)(const float* data, const int64_t* offsets, int64_t count, int64_t length,
+                       const Panels<float>& to);
+};
+
+/// Null unless the CPU has instructions for it.
+const Bf16Kernels* bf16_kernels();
+/// If a test sets it, `bf16_kernels` gives this.
+inline const Bf16Kernels* bf16_kernels_for_test = nullptr;
+
+/// The time that a product takes in bf16, as a share of its time in f32; infinite if it cannot run.
+/// The left operand's adjacent elements come in runs of `run`.
+double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run);
+
+/// Part of an operand, whose element (i, k) lies at data[lines.offset(i) + depth.offset(k)].
+struct OperandBlock {
+  const float* data;
+  const Grid& all_lines;
+  const Grid& all_depth;
+  Span lines;
+  Span depth;
+};
+
+/// Rounds blocks of a left operand, one at a time.
+class RoundedLeft {
+ public:
+  /// For blocks of up to `rows` by `depth`.
+  RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth);
+
+  Gathered<float> round(const OperandBlock& block);
+
+ private:
+  bool is_transposed_;
+  int64_t step_;
+  detail::Scratch<float> words_;
+  std::array<int64_t, most_block_rows> rows_;
+  std::array<int64_t, most_block_depth / 2> columns_;
+};
+
+/// Rounds a block of a right operand, whose lines are its columns.
+void round_right(const OperandBlock& block, const Panels<float>& to);
+
+}  // namespace spool::cpu::product

@@ -1,0 +1,198 @@
+#include "devices/cpu/gemm/blocking.h"
+
+#include <numeric>
+
+#include "devices/cpu/gemm/tasks.h"
+
+namespace spool::cpu::product {
+namespace {
+
+/// A cut, and what one more part of it costs in comparison with the others: cutting the rows reads
+/// the right operand once more, the columns the left one, and the depth writes one more result.
+struct PricedCut {
+  Cut& cut;
+  double price;
+};
+
+/// Shrinks the tasks of `count` products until there are enough, or until one holds under twice
+/// `least_work`. One element of each cut takes `unit_work` vector multiplications.
+void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
+               int64_t least_work) {
+  while (true) {
+    int64_t tasks = count;
+    double work = unit_work;
+    Cut* cheapest = nullptr;
+    double longest = 0;
+    for (const auto& [cut, price] : cuts) {
+      tasks *= cut.parts();
+      work *= static_cast<double>(cut.size);
+      const double side = static_cast<double>(cut.size) / price;
+      if (cut.can_shrink() && side > longest) {
+        longest = side;
+        cheapest = &cut;
+      }
+    }
+    if (!cheapest || tasks >= wanted_tasks || work < 2.0 * static_cast<double>(least_work)) return;
+    cheapest->shrink();
+  }
+}
+
+/// Lines that lie a multiple of 256 bytes apart crowd into a few of the cache's sets, and ones that
+/// lie very far apart each need a page of their own.
+constexpr bool is_awkward_step(int64_t bytes) { return bytes % 256 == 0 || bytes > 2048; }
+
+bool is_far(int64_t rows, int64_t row_bytes) {
+  constexpr double cached_bytes = 512 << 10;
+  return static_cast<double>(rows) * static_cast<double>(row_bytes) > cached_bytes;
+}
+
+/// Both operands are copied as they are rounded, the left one once for each block of columns.
+template <class T>
+Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
+  constexpr int64_t bytes = sizeof(T);
+  const int64_t panel_width = kernels.panel_width(c.columns);
+  const int64_t band = kernels.tile_rows(panel_width);
+  const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
+  const int64_t most_depth = left_is_transposed ? 256 : most_block_depth;
+
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
+  Cut rows = {c.rows(), left_is_transposed ? std::lcm(band, kernels.lanes) : band};
+  Cut columns = {c.columns, panel_width};
+  // Few rows leave room in the cache for the next block, but two blocks round the right twice.
+  rows.limit(left_is_transposed || c.rows() <= 192 ? 288 : 96);
+  columns.limit(kernels.cache_bytes / 2 / size_of(DType::bf16) / std::min(most_depth, chunk.total));
+  const double row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;
+  share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count, 0.5 / kernels.lanes,
+            4 * least_task_work);
+
+  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
+  return {.rows = rows.size,
+          .columns = columns.size,
+          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), 2 * kernels.lanes),
+          .chunk = chunk.size,
+          .row_blocks = rows.parts(),
+          .column_blocks = columns.parts(),
+          .chunks = chunk.parts(),
+          .panel_width = panel_width,
+          .band = band,
+          .task_work = rows.size * chunk.size / 2 * divide_up(columns.size, kernels.lanes),
+          .right_access = rows.parts() > (left_is_transposed ? 4 : 2) ? RightAccess::packed_once
+                                                                      : RightAccess::packed_by_task,
+          .packs_left = false,
+          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
+          .fetches_result = fetches_result};
+}
+
+}  // namespace
+
+// A band of the left operand stays in a first-level cache of 32 KiB, and the right operand's block
+// in about half of the second-level cache.
+template <class T>
+Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
+  if (c.rounds()) return choose_bf16_blocking(c, kernels);
+  constexpr int64_t bytes = sizeof(T);
+  constexpr int64_t near_bytes = 512;
+  const int64_t panel_width = kernels.panel_width(c.columns);
+  const int64_t band = kernels.tile_rows(panel_width);
+
+  const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
+  const bool packs_left =
+      left_is_transposed && c.columns > 2 * panel_width &&
+      is_awkward_step(c.left.depth.inner().step * bytes) &&
+      (c.left.rows.is_line() || c.left.rows.inner().extent % kernels.lanes == 0);
+  const bool right_is_near = c.right.depth.inner().step * bytes <= near_bytes;
+  const bool right_is_read_once = c.rows() <= band;
+  const bool right_in_place = c.right.column_step == 1 && c.right.depth.is_line() &&
+                              c.columns % kernels.lanes == 0 &&
+                              (right_is_near || right_is_read_once);
+
+  int64_t most_depth = most_block_depth * 4 / bytes;
+  // Each step of a transposed band takes a line of its own.
+  if (left_is_transposed) most_depth = packs_left ? 256 : 128;
+  // Few enough rows at a time for the prefetchers to follow each one.
+  if (right_in_place && !right_is_near) most_depth = 16;
+
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
+  Cut rows = {c.rows(), packs_left ? std::lcm(band, kernels.lanes) : band};
+  Cut columns = {c.columns, panel_width};
+  rows.limit(packs_left ? 192 : most_block_rows);
+  // Wider blocks pack the left operand less often.
+  const int64_t right_block_bytes = kernels.cache_bytes * (packs_left ? 9 : 6) / 16;
+  columns.limit(right_block_bytes / bytes / std::min(most_depth, chunk.total));
+  // Packing an operand again costs about three times as much as reading it again. That of a tall
+  // product is packed only once.
+  const double row_price = right_in_place || c.rows() >= 512 ? 1 : 3;
+  share_out({{{rows, packs_left ? 0.3 : row_price}, {columns, 1}, {chunk, 10}}}, c.count,
+            1.0 / kernels.lanes, 4 * least_task_work);
+
+  RightAccess access = rows.parts() > 4 ? RightAccess::packed_once : RightAccess::packed_by_task;
+  if (right_in_place) access = RightAccess::in_place;
+  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
+  return {.rows = rows.size,
+          .columns = columns.size,
+          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), column_run),
+          .chunk = chunk.size,
+          .row_blocks = rows.parts(),
+          .column_blocks = columns.parts(),
+          .chunks = chunk.parts(),
+          .panel_width = panel_width,
+          .band = band,
+          .task_work = rows.size * chunk.size * divide_up(columns.size, kernels.lanes),
+          .right_access = access,
+          .packs_left = packs_left,
+          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
+          .fetches_result = fetches_result};
+}
+
+template Blocking choose_blocking(const Contraction<float>&, const TileKernels<float>&);
+template Blocking choose_blocking(const Contraction<double>&, const TileKernels<double>&);
+
+WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
+                                          int64_t inputs, int64_t outputs) {
+  const TileKernels<float>& kernels = *tile_kernels<float>();
+  const bool is_gradient = conv.pass == kernels::ConvPass::filter_grad;
+  // What is shared goes through memory, so it should be the smaller operand.
+  const bool shares_filter = !is_gradient && 2 * tiling.tiles() > outputs;
+  int64_t panel_width = kernels.panel_width(outputs);
+  // Narrow panels give enough tasks without cutting the tiles, which transforms the filter again.
+  if (!is_gradient && !shares_filter) panel_width = std::min(panel_width, 2 * kernels.lanes);
+  const double unit_work = static_cast<double>(tiling.points()) / kernels.lanes;
+  Cut tiles = {tiling.tiles(), kernels.tile_rows(panel_width)};
+  Cut rows = {inputs, 16};
+  Cut columns = {outputs, panel_width};
+
+  if (is_gradient) {
+    rows.limit(96);
+    columns.limit(96);
+    // Every further task transforms some operand once more, so they stay larger than usual.
+    share_out({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, unit_work,
+              8 * least_task_work);
+    // Wide blocks leave room in the cache for fewer tiles.
+    const int64_t most_tiles = most_summed_tiles / (rows.size + columns.size > 128 ? 2 : 1);
+    return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_tiles)),
+            .inputs = rows.size,
+            .outputs = columns.size,
+            .panel_width = panel_width,
+            .chunk = tiles.size};
+  }
+  if (shares_filter) {
+    // Tiles of few points need more company to be worth a task.
+    tiles.limit(std::clamp<int64_t>(384 / tiling.points(), 24, most_block_tiles));
+    rows.limit(most_summed_channels);
+    columns.limit(512);
+  } else {
+    tiles.limit(most_block_tiles);
+    rows.limit(std::min(kernels.cache_bytes / 128 / panel_width, most_summed_channels));
+    columns.limit(panel_width);
+  }
+  Cut whole_depth = {inputs, inputs};
+  share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups, unit_work,
+            4 * least_task_work);
+  return {.tiles = tiles.size,
+          .inputs = rows.size,
+          .outputs = columns.size,
+          .panel_width = panel_width,
+          .shares_filter = shares_filter};
+}
+
+}  // namespace spool::cpu::product

@@ -1,0 +1,68 @@
+// What the drivers of pools and depthwise convolutions share.
+#pragma once
+
+#include <algorithm>
+
+#include "devices/cpu/simd/traffic.h"
+#include "devices/cpu/window/window_routines.h"
+
+namespace spool::cpu {
+
+/// A gather over a whole batch, from which each kernel makes its job.
+class WindowPass {
+ public:
+  WindowPass(const kernels::Window& window, Stencil::Target target, DType dtype, int64_t channels)
+      : stencil_(window, target),
+        window_(window),
+        target_(target),
+        channels_(channels),
+        pixel_bytes_(channels * size_of(dtype)) {}
+
+  int64_t groups() const { return window_.batch * stencil_.groups_per_sample(); }
+
+  /// A few channels take as long as a vector of them, and a tap is cheaper than a pass.
+  int64_t cost_of_group() const {
+    return (channels_ + 16) * pieces_of(window_.taps(), 4) * targets() / groups();
+  }
+
+  StencilJob job(const void* from, void* to) const {
+    const bool stream =
+        outgrows_cache((targets() + sources()) * pixel_bytes_) && is_whole_lines(to, pixel_bytes_);
+    return {&stencil_, channels_, from, to, stream, read_ahead()};
+  }
+
+  template <class Job>
+  void run(WindowRoutines::Routine<Job> routine, const Job& job) const {
+    parallel_for(groups(), grain_for(cost_of_group()),
+                 [&](int64_t begin, int64_t end) { routine(job, begin, end); });
+  }
+
+ private:
+  int64_t targets() const { return window_.batch * stencil_.targets_per_sample(); }
+  int64_t sources() const { return window_.batch * stencil_.sources_per_sample(); }
+
+  /// The lead is the farthest that any gather reads beyond the even pace.
+  ReadAhead read_ahead() const {
+    constexpr int64_t longest_lead = int64_t{1} << 20;
+    const bool forward = target_ == Stencil::Target::output;
+    int64_t lead = 0;
+    for (const kernels::WindowAxis& axis : window_.axes) {
+      if (axis.stride > axis.size) return {};
+      const int64_t beyond = forward ? axis.span() - 1 - axis.pad_before
+                                     : pieces_of(axis.pad_before + axis.stride - 1, axis.stride);
+      lead = lead * (forward ? axis.input : axis.output) + std::max<int64_t>(beyond, 0);
+    }
+    lead = (lead + Stencil::full_group * stencil_.source_spacing()) * pixel_bytes_;
+    if (lead > longest_lead) return {};
+    return {lead + prefetch_distance, static_cast<double>(sources() * pixel_bytes_) /
+                                          static_cast<double>(targets() * channels_)};
+  }
+
+  Stencil stencil_;
+  kernels::Window window_;
+  Stencil::Target target_;
+  int64_t channels_;
+  int64_t pixel_bytes_;
+};
+
+}  // namespace spool::cpu

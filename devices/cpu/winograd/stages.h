@@ -1,0 +1,158 @@
+// Takes blocks of images and filters to Winograd's points and back.
+//
+// Each class transforms its block down the columns once, and keeps the result. It then transforms
+// across for one row of points at a time, so that only this row's matrices need room in the cache.
+#pragma once
+
+#include <vector>
+
+#include "core/memory/memory.h"
+#include "devices/cpu/gemm/blocking.h"
+#include "devices/cpu/winograd/pieces.h"
+#include "devices/cpu/winograd/transform.h"
+
+namespace spool::cpu::product {
+
+/// A matrix for each point of a row.
+struct PointMatrices {
+  float* data;
+  int64_t row_step;
+  int64_t point_step;
+
+  float* at(int64_t point) const { return data + point * point_step; }
+};
+
+/// Scratch memory for `count` matrices, spaced so that they do not compete for the cache's sets.
+class MatrixStack {
+ public:
+  MatrixStack(int64_t count, int64_t rows, int64_t row_step);
+
+  PointMatrices from(int64_t matrix, int64_t row = 0) const {
+    return {memory_.data() + matrix * step_ + row * row_step_, row_step_, step_};
+  }
+
+ private:
+  int64_t row_step_;
+  int64_t step_;
+  detail::Scratch<float> memory_;
+};
+
+template <class T>
+struct Images {
+  T* data;
+  ImageSteps steps;
+
+  T* at(int64_t image, int64_t plane, int64_t row, int64_t pixel) const {
+    return data + image * steps.image + plane * steps.plane + row * steps.row + pixel * steps.pixel;
+  }
+};
+
+struct Pixel {
+  int64_t image;
+  int64_t plane;
+  int64_t row;
+  int64_t pixel;
+};
+
+/// Gives matrices of [tiles, channels].
+class ImageReader {
+ public:
+  enum class Side : uint8_t { inputs, outputs };
+
+  /// A `width` here and below is the most channels, in whole vectors.
+  ImageReader(const Tiling& tiling, Side side, int64_t most_tiles, int64_t width);
+
+  void read(Images<const float> images, Span tiles, Span channels);
+  void to_points(int64_t point_row, const PointMatrices& to) const;
+
+ private:
+  /// The terms that one tile reads along an axis.
+  struct Reach {
+    int64_t extent;
+    int64_t shift;
+    int64_t terms;
+    TransformKernel kernel;
+
+    Reach(const TiledAxis& axis, Side side);
+  };
+
+  const Tiling& tiling_;
+  Reach depth_;
+  Reach down_;
+  Reach across_;
+  MatrixStack columns_;
+  int64_t tile_count_ = 0;
+  int64_t channel_count_ = 0;
+  std::array<int64_t, most_block_tiles> tile_starts_;
+};
+
+/// Takes matrices of [tiles, channels].
+class ImageWriter {
+ public:
+  /// Each product has added up `summed` terms in one go.
+  ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width, int64_t summed);
+
+  void from_points(int64_t point_row, const PointMatrices& from, bool accumulate);
+  /// The bias starts at channel 0. Leaves out the pixels that are drowned, and returns them.
+  std::vector<Pixel> write(Images<float> images, Epilogue<float> epilogue) const;
+
+ private:
+  const Tiling& tiling_;
+  Span tiles_;
+  Span channels_;
+  MatrixStack columns_;
+  MatrixStack swings_;
+  std::array<float, most_points> row_gains_;
+};
+
+/// A matrix for each tap.
+template <class T>
+struct TapMatrices {
+  T* data;
+  int64_t step_down;
+  int64_t step_across;
+  int64_t row_step;
+  int64_t column_step = 1;
+
+  T* at(int64_t down, int64_t across, int64_t row, int64_t column) const {
+    return data + down * step_down + across * step_across + row * row_step + column * column_step;
+  }
+};
+
+/// Gives matrices of [rows, width] with no gaps, which are panels for the register tile.
+class FilterReader {
+ public:
+  FilterReader(const Tiling& tiling, int64_t most_rows, int64_t width);
+
+  void read(const TapMatrices<const float>& filter, Span rows, Span columns);
+  void to_points(int64_t point_row, const PointMatrices& to) const;
+
+ private:
+  const Tiling& tiling_;
+  MatrixStack taps_;
+  MatrixStack columns_;
+  std::array<float, most_points> across_scales_;
+  int64_t size_ = 0;
+};
+
+/// Takes matrices of [rows, width] with no gaps.
+class FilterWriter {
+ public:
+  FilterWriter(const Tiling& tiling, int64_t rows, int64_t width);
+
+  void from_points(int64_t point_row, const PointMatrices& from, bool accumulate);
+  /// The filter's columns are adjacent. `swings` has one tap, which stands for all.
+  void write(const TapMatrices<float>& filter, const TapMatrices<float>& swings, int64_t first_row,
+             Span columns) const;
+
+ private:
+  const Tiling& tiling_;
+  int64_t rows_;
+  int64_t blocks_ = 0;
+  MatrixStack columns_;
+  MatrixStack swings_;  ///< Of all blocks of tiles, and of the present one.
+  std::array<float, most_points> down_scales_;
+  std::array<float, most_points> across_scales_;
+};
+
+}  // namespace spool::cpu::product

@@ -1,0 +1,330 @@
+// docs/checkpoints.md defines the format. A change to it needs a new version.
+#include <spool/checkpoint.h>
+#include <spool/safetensors.h>
+
+#include <charconv>
+#include <cstdlib>
+#include <set>
+
+#include "core/fail.h"
+#include "io/text.h"
+#include "nn/files/strict_load.h"
+#include "nn/layers/access.h"
+#include "nn/loader/loader_state.h"
+#include "nn/optim/optimizer_state.h"
+#include "nn/report/metrics_state.h"
+#include "nn/store/store_state.h"
+
+namespace spool {
+
+using detail::checkpoint_version_key;
+using detail::fail;
+using detail::Held;
+using detail::NnAccess;
+using detail::OptimizerState;
+using detail::StrictReader;
+
+namespace {
+
+constexpr int checkpoint_version = 2;
+constexpr const char* precision_key = "precision";
+
+std::string optimizer_prefix(std::size_t index) { return fmt::format("optimizer/{}/", index); }
+std::string loader_prefix(std::size_t index) { return fmt::format("loader/{}/", index); }
+
+void note_settings(Metadata& settings, const std::string& prefix, const OptimizerState& state) {
+  const auto note = [&](const std::string& key, const auto& value) {
+    settings[prefix + key] = fmt::format("{}", value);
+  };
+  note("kind", state.name);
+  note("schedule", detail::as_utf8(state.schedule.description()));
+  note("smoothing", state.smoothing);
+  note("eps", state.eps);
+  note("nesterov", state.nesterov);
+  note("groups", state.groups.size());
+  for (std::size_t i = 0; i < state.groups.size(); ++i) {
+    const std::string group = i == 0 ? "" : fmt::format("group/{}/", i);
+    note(group + "learning_rate", state.groups[i].learning_rate);
+    note(group + "weight_decay", state.groups[i].weight_decay);
+    note(group + "momentum", state.groups[i].momentum);
+  }
+  for (const auto& [name, slot] : state.slots) {
+    if (slot.group != 0) note("group_of/" + name, slot.group);
+  }
+}
+
+void note_settings(Metadata& settings, const std::string& prefix,
+                   const detail::LoaderState& state) {
+  const auto note = [&](const char* key, const auto& value) {
+    settings[prefix + key] = fmt::format("{}", value);
+  };
+  note("samples", state.size);
+  note("batch_size", state.options.batch_size);
+  note("shuffle", state.options.shuffle);
+  note("drop_last", state.options.drop_last);
+  note("flip", state.options.flip);
+  note("max_shift", state.options.max_shift);
+  note("seed", state.options.seed);
+}
+
+/// The store's values and the optimisers' states between two steps, whichever thread takes those.
+struct Snapshot {
+  std::vector<ParameterStore::Entry> entries;
+  std::vector<Tensor> values;
+  std::vector<OptimizerState> optimizers;
+
+  Snapshot(const ParameterStore& store, const CheckpointOptions& run) : entries(store.entries()) {
+    std::vector<std::shared_ptr<OptimizerState>> shared;
+    shared.reserve(run.optimizers.size());
+    for (const Optimizer& optimizer : run.optimizers) shared.push_back(NnAccess::shared(optimizer));
+    const detail::HeldTogether held(shared);
+    for (const auto& optimizer : shared) optimizers.push_back(held[optimizer]);
+    for (const ParameterStore::Entry& entry : entries) values.push_back(entry.parameter.value());
+  }
+};
+
+Metadata settings_of(const ParameterStore& store, const CheckpointOptions& run) {
+  const StoreOptions options = store.options();
+  const bool rounds = options.precision == Precision::bf16 && options.dtype == DType::f32;
+  Metadata settings = {{precision_key, rounds ? "bf16" : "f32"}};
+  for (const auto& [key, value] : run.settings) {
+    settings["setting/" + detail::as_utf8(key)] = detail::as_utf8(value);
+  }
+  for (std::size_t i = 0; i < run.optimizers.size(); ++i) {
+    note_settings(settings, optimizer_prefix(i), *Held(NnAccess::shared(run.optimizers[i])));
+  }
+  for (std::size_t i = 0; i < run.loaders.size(); ++i) {
+    note_settings(settings, loader_prefix(i), *Held(NnAccess::shared(run.loaders[i])));
+  }
+  return settings;
+}
+
+void require_in_store(const std::string& path, const ParameterStore& store,
+                      const std::vector<OptimizerState>& optimizers) {
+  for (const OptimizerState& optimizer : optimizers) {
+    for (const auto& [name, slot] : optimizer.slots) {
+      if (NnAccess::state(store).find(name) == slot.parameter) continue;
+      fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
+           name);
+    }
+  }
+}
+
+void put_optimizer(TensorMap& tensors, const std::string& prefix, const OptimizerState& state) {
+  tensors[prefix + "steps"] = scalar(state.steps);
+  tensors[prefix + "rate_scale"] = scalar(state.rate_scale);
+  for (const auto& [name, slot] : state.slots) {
+    if (slot.steps == 0) continue;
+    tensors[fmt::format("{}steps/{}", prefix, name)] = scalar(slot.steps);
+    if (slot.first.defined()) tensors[fmt::format("{}first/{}", prefix, name)] = slot.first;
+    if (slot.second.defined()) tensors[fmt::format("{}second/{}", prefix, name)] = slot.second;
+  }
+}
+
+// Counted in samples, so that it means the same under another batch size.
+void put_loader(TensorMap& tensors, const std::string& prefix, const DataLoader& loader) {
+  const auto [epoch, batch] = std::div(loader.position(), loader.batches_per_epoch());
+  tensors[prefix + "epoch"] = scalar(epoch);
+  tensors[prefix + "sample"] = scalar(batch * NnAccess::shared(loader)->options.batch_size);
+}
+
+void put_metrics(TensorMap& tensors, const detail::SeriesByName& all) {
+  for (const auto& [name, series] : all) {
+    std::vector<double> rows;
+    for (const auto& [step, value] : series) {
+      rows.insert(rows.end(), {static_cast<double>(step), value});
+    }
+    tensors["metrics/" + name] = tensor(rows, {series.size(), 2});
+  }
+}
+
+int checked_version(const std::string& path, const SafetensorsContents& file) {
+  if (!file.metadata.contains(checkpoint_version_key)) {
+    fail(path,
+         "it holds tensors but is not a checkpoint; load plain weights with "
+         "store.load(load_safetensors(path))");
+  }
+  const std::string& text = file.metadata.at(checkpoint_version_key);
+  int version = 0;
+  std::from_chars(text.data(), text.data() + text.size(), version);
+  if (version < 1 || text != std::to_string(version)) {
+    fail(path, "its format version '{}' is not valid", text);
+  }
+  if (version > checkpoint_version) {
+    fail(path, "its format version {} is newer than the {} that this Spool reads; upgrade Spool",
+         text, checkpoint_version);
+  }
+  if (version > 1 && !detail::Origin::of(file.tensors).verified) {
+    fail(path, "it has no checksum, so it is damaged or another program has rewritten it");
+  }
+  return version;
+}
+
+// The prefixes of the settings and tensors that `run` does not ask for.
+std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
+  std::vector<std::string> prefixes;
+  if (run.optimizers.empty()) prefixes.emplace_back("optimizer/");
+  if (run.loaders.empty()) prefixes.emplace_back("loader/");
+  if (run.settings.empty()) prefixes.emplace_back("setting/");
+  return prefixes;
+}
+
+void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore& store,
+                      const CheckpointOptions& run) {
+  saved.erase(checkpoint_version_key);
+  for (const std::string& prefix : kinds_passed_over(run)) {
+    std::erase_if(saved, [&](const auto& setting) { return setting.first.starts_with(prefix); });
+  }
+  Metadata present = settings_of(store, run);
+  saved.try_emplace(precision_key, "f32");
+  // Without an optimiser nothing resumes, and weights serve in either precision.
+  if (run.optimizers.empty()) saved[precision_key] = present[precision_key];
+  for (const auto& [key, then] : saved) present.try_emplace(key, "not set");
+  for (const auto& [key, now] : present) {
+    const std::string& then = saved.try_emplace(key, "not set").first->second;
+    // One optimiser's moments mean nothing to another.
+    const bool is_binding = key.starts_with("optimizer/") && key.ends_with("/kind");
+    if (then == now || (run.allow_new_settings && !is_binding)) continue;
+    reader.complain(fmt::format("{} was {} when it was saved, but is now {}",
+                                key.starts_with("setting/") ? key.substr(8) : key, then, now));
+  }
+}
+
+// 0 after a complaint.
+template <class T>
+T take_number(StrictReader& reader, const std::string& name, T limit) {
+  const Tensor stored = reader.take(name, {{}, dtype_of<T>});
+  const T number = stored.defined() ? stored.item<T>() : 0;
+  if (number >= 0 && number <= limit) return number;
+  reader.complain(fmt::format("'{}' is {} but should be in [0, {}]", name, number, limit));
+  return 0;
+}
+
+void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerState& state,
+                    const ParameterStore& store, bool allow_new_settings) {
+  state.steps = take_number(reader, prefix + "steps", detail::last_position);
+  state.rate_scale = take_number(reader, prefix + "rate_scale", detail::largest_rate_scale);
+  for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group, slot.missed_group};
+  for (const std::string& name : reader.names_after(prefix + "steps/")) {
+    const std::optional<Parameter> found = NnAccess::state(store).find(name);
+    if (!found) continue;
+    const Parameter& parameter = *found;
+    const auto key = [&](const char* part) { return fmt::format("{}{}{}", prefix, part, name); };
+    auto& slot =
+        state.slots.try_emplace(parameter.name(), detail::OptimizerSlot{parameter}).first->second;
+    const TensorSpec spec = parameter.value().spec();
+    slot.steps = take_number(reader, key("steps/"), detail::last_position);
+    // Momentum may have been switched on or off.
+    if (allow_new_settings ? reader.contains(key("first/")) : state.has_first(slot)) {
+      slot.first = reader.take(key("first/"), spec);
+    }
+    if (state.has_second()) slot.second = reader.take(key("second/"), spec);
+  }
+}
+
+int64_t take_position(StrictReader& reader, const std::string& prefix, const DataLoader& loader) {
+  const int64_t batches = loader.batches_per_epoch();
+  const int64_t epoch = take_number(reader, prefix + "epoch", detail::last_position / batches - 1);
+  const int64_t sample = take_number(reader, prefix + "sample", detail::last_position);
+  return epoch * batches + std::min(sample / NnAccess::shared(loader)->options.batch_size, batches);
+}
+
+std::set<std::string> take_frozen(StrictReader& reader,
+                                  const std::vector<ParameterStore::Entry>& entries) {
+  std::set<std::string> names;
+  for (const ParameterStore::Entry& entry : entries) {
+    const std::string key = "frozen/" + entry.parameter.name();
+    if (!reader.contains(key)) continue;
+    const Tensor is_frozen = reader.take(key, {{}, DType::boolean});
+    if (is_frozen.defined() && is_frozen.item<bool>()) names.insert(entry.parameter.name());
+  }
+  return names;
+}
+
+detail::SeriesByName take_metrics(StrictReader& reader) {
+  detail::SeriesByName all;
+  for (const auto& [name, rows] : reader.take_all("metrics/")) {
+    bool valid = rows.dtype() == DType::f64 && rows.rank() == 2 && rows.dim(1) == 2;
+    for (int64_t i = 0; valid && i < rows.numel(); i += 2) {
+      const double step = rows.values<double>()[i];
+      valid = step >= 0 && step <= detail::last_metric_step;
+      if (valid) all[name][static_cast<int64_t>(step)] = rows.values<double>()[i + 1];
+    }
+    if (!valid) reader.complain(fmt::format("'metrics/{}' is not rows of step and value", name));
+  }
+  return all;
+}
+
+}  // namespace
+
+void save_checkpoint(const std::string& path, const ParameterStore& store,
+                     const CheckpointOptions& options) {
+  const Snapshot now(store, options);
+  require_in_store(path, store, now.optimizers);
+  TensorMap tensors;
+  detail::Origin origin{{detail::WeightLayout::spool}};
+  for (std::size_t i = 0; i < now.entries.size(); ++i) {
+    const ParameterStore::Entry& entry = now.entries[i];
+    origin.add(tensors["store/" + entry.parameter.name()] = now.values[i],
+               detail::savable_values(entry));
+    if (entry.frozen) tensors["frozen/" + entry.parameter.name()] = scalar(true);
+  }
+  for (std::size_t i = 0; i < options.optimizers.size(); ++i) {
+    put_optimizer(tensors, optimizer_prefix(i), now.optimizers[i]);
+  }
+  for (std::size_t i = 0; i < options.loaders.size(); ++i) {
+    put_loader(tensors, loader_prefix(i), options.loaders[i]);
+  }
+  // Up to here, since a metric may well be NaN.
+  for (const auto& [name, x] : tensors) origin.add(x, detail::Savable::no_nan);
+  if (options.metrics) {
+    NnAccess::state(*options.metrics).with_all([&](const auto& all) { put_metrics(tensors, all); });
+  }
+  std::move(origin).attach_to(tensors);
+  Metadata metadata = settings_of(store, options);
+  metadata[checkpoint_version_key] = std::to_string(checkpoint_version);
+  save_safetensors(path, tensors, metadata);
+}
+
+void load_checkpoint(const std::string& path, ParameterStore& store,
+                     const CheckpointOptions& options) {
+  std::vector<OptimizerState> optimizers = Snapshot(store, options).optimizers;
+  require_in_store(path, store, optimizers);
+  SafetensorsContents file = load_safetensors_with_metadata(path);
+  const int version = checked_version(path, file);
+
+  StrictReader reader(std::move(file.tensors));
+  compare_settings(reader, std::move(file.metadata), store, options);
+  const std::vector<ParameterStore::Entry> entries = store.entries();
+  const std::vector<Tensor> values = detail::take_entries(reader, entries, "store/");
+  const std::set<std::string> frozen = take_frozen(reader, entries);
+  for (std::size_t i = 0; i < optimizers.size(); ++i) {
+    take_optimizer(reader, optimizer_prefix(i), optimizers[i], store, options.allow_new_settings);
+  }
+  std::vector<int64_t> positions;
+  positions.reserve(options.loaders.size());
+  for (const DataLoader& loader : options.loaders) {
+    positions.push_back(take_position(reader, loader_prefix(positions.size()), loader));
+  }
+  detail::SeriesByName series = take_metrics(reader);
+  for (const std::string& prefix : kinds_passed_over(options)) reader.take_all(prefix);
+  reader.finish(path);
+
+  detail::assign_entries(entries, values);
+  // Format 1 does not say what was frozen.
+  if (version > 1) {
+    NnAccess::state(store).for_each_under({}, [&](ParameterStore::Entry& entry) {
+      entry.frozen = entry.trainable && frozen.contains(entry.parameter.name());
+    });
+  }
+  for (std::size_t i = 0; i < optimizers.size(); ++i) {
+    *Held(NnAccess::shared(options.optimizers[i])) = std::move(optimizers[i]);
+  }
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    Held(NnAccess::shared(options.loaders[i]))->position = positions[i];
+  }
+  if (options.metrics && !series.empty())
+    NnAccess::state(*options.metrics).replace(std::move(series));
+}
+
+}  // namespace spool

@@ -1,0 +1,187 @@
+#include <spool/arrange.h>
+#include <spool/math.h>
+#include <spool/state_dict.h>
+#include <spool/tape.h>
+
+#include <optional>
+
+#include "core/fail.h"
+#include "core/tensor_access.h"
+#include "nn/files/strict_load.h"
+#include "nn/store/store_state.h"
+
+namespace spool {
+namespace {
+
+using detail::WeightLayout;
+using EntriesByName = std::map<std::string, ParameterStore::Entry>;
+
+bool has_layout(const ParameterStore::Entry& entry) {
+  return entry.role != Role::plain && entry.role != Role::random_state;
+}
+
+// For each axis in `layout`, the axis that it is in Spool. In PyTorch, filters of both kinds and
+// linear weights all have their last two axes in front, and swapped.
+Ints axes_in(WeightLayout layout, const ParameterStore::Entry& entry) {
+  const int rank = entry.parameter.value().rank();
+  const int moved = layout == WeightLayout::pytorch && has_layout(entry) ? 2 : 0;
+  if (rank < moved) {
+    detail::fail(entry.parameter.name(), "a filter or a linear weight needs two dims, but it is {}",
+                 entry.parameter.value().spec().shape);
+  }
+  Ints axes;
+  for (int axis = 0; axis < rank; ++axis) {
+    axes.push_back(axis < moved ? rank - 1 - axis : axis - moved);
+  }
+  return axes;
+}
+
+TensorSpec spec_in(WeightLayout layout, const ParameterStore::Entry& entry) {
+  const TensorSpec spec = entry.parameter.value().spec();
+  Ints dims;
+  for (const int64_t axis : axes_in(layout, entry)) dims.push_back(spec.shape[axis]);
+  return {dims, spec.dtype, spec.device};
+}
+
+// Undefined if `reader` has no such tensor.
+Tensor take_in(WeightLayout layout, detail::StrictReader& reader,
+               const ParameterStore::Entry& entry) {
+  const Ints axes = axes_in(layout, entry);
+  Ints inverse_axes = axes;
+  for (int axis = 0; axis < axes.size(); ++axis) inverse_axes[axes[axis]] = axis;
+  const Tensor stored = reader.take(entry.parameter.name(), spec_in(layout, entry));
+  return stored.defined() ? transpose(stored, inverse_axes) : stored;
+}
+
+// Whoever edited weights and gives them to the other layout's loader may have converted them too.
+WeightLayout layout_to_read(std::string_view subject, const detail::LayoutRecord& record,
+                            WeightLayout usual, const TensorMap& tensors,
+                            const EntriesByName& entries) {
+  if (record.layout == WeightLayout::unknown || record.layout == usual) return usual;
+  if (!record.edited) return record.layout;
+  const std::string* in_doubt = nullptr;
+  bool fits_record = true;
+  bool fits_usual = true;
+  for (const auto& [name, entry] : entries) {
+    if (!has_layout(entry) || !tensors.contains(name)) continue;
+    if (detail::layout_of(tensors.at(name)) != WeightLayout::unknown) continue;
+    fits_record = fits_record && tensors.at(name).shape() == spec_in(record.layout, entry).shape;
+    fits_usual = fits_usual && tensors.at(name).shape() == spec_in(usual, entry).shape;
+    if (tensors.at(name).numel() > 1) in_doubt = &name;
+  }
+  if (fits_record && fits_usual && in_doubt) {
+    detail::fail(subject,
+                 "the weights were edited, and no shape shows whether '{}' is in Spool's layout or "
+                 "PyTorch's; save them with the metadata 'spool_layout' as 'spool' or 'pytorch'",
+                 *in_doubt);
+  }
+  return fits_record ? record.layout : usual;
+}
+
+// The name of the counter that PyTorch keeps beside this entry, if it is a batch norm's mean.
+std::optional<std::string> batch_counter_beside(const ParameterStore::Entry& entry) {
+  const std::string& name = entry.parameter.name();
+  const std::size_t leaf = name.rfind('.') + 1;
+  if (entry.trainable || name.substr(leaf) != "running_mean") return {};
+  return name.substr(0, leaf) + "num_batches_tracked";
+}
+
+// Without the segments that torch.compile adds anywhere, and that data parallelism adds in front.
+std::string unwrapped_name(const std::string& name, bool keep_module) {
+  constexpr std::string_view compiled = "._orig_mod";
+  constexpr std::string_view parallel = "module.";
+  std::string rest = '.' + name;
+  for (std::size_t at = 0; (at = rest.find("._orig_mod.")) != std::string::npos;) {
+    rest.erase(at, compiled.size());
+  }
+  rest.erase(0, 1);
+  return !keep_module && rest.starts_with(parallel) ? rest.substr(parallel.size()) : rest;
+}
+
+// Under the store's names and with its floating dtype.
+TensorMap adapted(std::string_view subject, const TensorMap& given, const EntriesByName& entries,
+                  DType dtype) {
+  const bool keep_module = !detail::items_under(entries, "module").empty();
+  TensorMap tensors;
+  for (const auto& [given_name, x] : given) {
+    const std::string name =
+        entries.contains(given_name) ? given_name : unwrapped_name(given_name, keep_module);
+    Tensor own = is_floating(x.dtype()) ? cast(x, dtype) : x;
+    detail::TensorAccess::set_stamp(own, detail::TensorAccess::stamp(x));
+    if (!tensors.emplace(name, std::move(own)).second) {
+      detail::fail(subject, "holds '{}' twice, once under a wrapper's prefix; save only one", name);
+    }
+  }
+  return tensors;
+}
+
+// Whether there were any.
+template <class Map>
+bool erase_under(Map& items, std::string_view prefix) {
+  const auto found = detail::items_under(items, prefix);
+  for (const auto& item : found) items.erase(item);
+  return !found.empty();
+}
+
+}  // namespace
+
+void detail::load_converting(std::string_view subject, const TensorMap& given,
+                             const ParameterStore& store, WeightLayout usual,
+                             const std::vector<std::string>& skip) {
+  EntriesByName entries;
+  for (const ParameterStore::Entry& entry : store.entries()) {
+    entries.emplace(entry.parameter.name(), entry);
+  }
+  TensorMap tensors = adapted(subject, given, entries, store.options().dtype);
+  for (const std::string& prefix : skip) {
+    const bool in_file = erase_under(tensors, prefix);
+    const bool in_store = erase_under(entries, prefix);
+    if (prefix.empty() || !(in_file || in_store)) {
+      fail(subject, "cannot skip '{}': it names no further part of the file or the store", prefix);
+    }
+  }
+  const WeightLayout layout = layout_to_read(subject, layout_of(given), usual, tensors, entries);
+
+  StrictReader reader(tensors);
+  std::vector<ParameterStore::Entry> loaded;
+  std::vector<Tensor> values;
+  for (const auto& [name, entry] : entries) {
+    if (entry.role == Role::random_state && !reader.contains(name)) continue;
+    const auto counter = batch_counter_beside(entry);
+    if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
+    loaded.push_back(entry);
+    const WeightLayout own = tensors.contains(name) ? layout_of(tensors.at(name)) : layout;
+    values.push_back(take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
+  }
+  reader.finish(subject);
+  assign_entries(loaded, values);
+}
+
+void load_state_dict(const std::string& path, ParameterStore& store,
+                     const StateDictOptions& options) {
+  const SafetensorsContents file = load_safetensors_with_metadata(path);
+  if (file.metadata.contains(detail::checkpoint_version_key)) {
+    detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
+  }
+  detail::load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
+}
+
+void save_state_dict(const std::string& path, const ParameterStore& store,
+                     const Metadata& metadata) {
+  TensorMap tensors;
+  detail::Origin origin{{WeightLayout::pytorch}};
+  for (const ParameterStore::Entry& entry : store.entries()) {
+    if (entry.role == Role::random_state) continue;
+    const Tensor value = to(detach(entry.parameter.value()), Device::cpu());
+    origin.add(
+        tensors[entry.parameter.name()] = transpose(value, axes_in(WeightLayout::pytorch, entry)),
+        detail::savable_values(entry));
+    if (const auto counter = batch_counter_beside(entry)) {
+      tensors.emplace(*counter, scalar<int64_t>(0));
+    }
+  }
+  std::move(origin).attach_to(tensors);
+  save_safetensors(path, tensors, metadata);
+}
+
+}  // namespace spool

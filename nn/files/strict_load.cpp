@@ -1,0 +1,69 @@
+#include "nn/files/strict_load.h"
+
+#include <spool/math.h>
+#include <spool/tape.h>
+
+#include "core/fail.h"
+
+namespace spool::detail {
+
+Tensor StrictReader::take(const std::string& name, const TensorSpec& expected) {
+  const TensorSpec wanted{expected.shape, expected.dtype};
+  const auto node = unread_.extract(name);
+  if (!node || !node.mapped().defined()) {
+    complain(fmt::format("'{}' is missing; it should be {}", name, wanted));
+    return {};
+  }
+  const Tensor& value = node.mapped();
+  if (const TensorSpec found{value.shape(), value.dtype()}; found != wanted) {
+    complain(fmt::format("'{}' is {} but should be {}", name, found, wanted));
+    return {};
+  }
+  return to(detach(value), expected.device);
+}
+
+std::vector<std::string> StrictReader::names_after(const std::string& prefix) const {
+  std::vector<std::string> names;
+  auto next = unread_.lower_bound(prefix);
+  for (; next != unread_.end() && next->first.starts_with(prefix); ++next) {
+    names.push_back(next->first.substr(prefix.size()));
+  }
+  return names;
+}
+
+TensorMap StrictReader::take_all(const std::string& prefix) {
+  TensorMap taken;
+  for (const std::string& name : names_after(prefix)) {
+    taken.emplace(name, unread_.extract(prefix + name).mapped());
+  }
+  return taken;
+}
+
+void StrictReader::complain(const std::string& problem) { problems_.push_back(problem); }
+
+void StrictReader::finish(std::string_view subject) {
+  for (const auto& [name, value] : unread_) complain(fmt::format("'{}' is unexpected", name));
+  if (problems_.empty()) return;
+  std::string list;
+  for (const std::string& problem : problems_) list += "\n  " + problem;
+  fail(subject, "nothing was loaded, because of {} {}:{}", problems_.size(),
+       problems_.size() == 1 ? "mismatch" : "mismatches", list);
+}
+
+std::vector<Tensor> take_entries(StrictReader& reader,
+                                 const std::vector<ParameterStore::Entry>& entries,
+                                 const std::string& prefix) {
+  std::vector<Tensor> values;
+  values.reserve(entries.size());
+  for (const ParameterStore::Entry& entry : entries) {
+    values.push_back(reader.take(prefix + entry.parameter.name(), entry.parameter.value().spec()));
+  }
+  return values;
+}
+
+void assign_entries(const std::vector<ParameterStore::Entry>& entries,
+                    const std::vector<Tensor>& values) {
+  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].parameter.assign(values[i]);
+}
+
+}  // namespace spool::detail

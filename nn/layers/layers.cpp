@@ -1,0 +1,295 @@
+#include <spool/arrange.h>
+#include <spool/layers.h>
+#include <spool/linalg.h>
+
+#include <algorithm>
+
+#include "autograd/tape/parameter_access.h"
+#include "core/settings.h"
+#include "nn/layers/access.h"
+#include "nn/store/as_layer.h"
+#include "nn/store/store_state.h"
+
+namespace spool {
+
+using detail::as_layer;
+using detail::fail;
+using detail::require_at_least;
+using detail::WeightPlan;
+
+struct detail::WeightPlan {
+  Shape shape;
+  Init init;
+  Role role = Role::plain;
+  std::optional<Shape> bias_shape = {};
+  Init bias_init = Init::constant(0);
+};
+
+namespace {
+
+// Weight and bias are uniform within 1 / sqrt(the product of all but the weight's last dim).
+WeightPlan fan_in_plan(const Shape& shape, Role role, bool has_bias, int64_t outputs) {
+  const int64_t fan_in = shape.numel() / shape[-1];
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  const Init init = Init::uniform(-bound, bound);
+  return {shape, init, role, has_bias ? std::optional<Shape>(outputs) : std::nullopt, init};
+}
+
+void require_channels(const char* layer, int64_t in, int64_t out) {
+  require_at_least(layer, "the number of inputs", in, 1);
+  require_at_least(layer, "the number of outputs", out, 1);
+}
+
+void require_groups(const char* layer, int64_t groups, int64_t channels) {
+  require_at_least(layer, "groups", groups, 1);
+  if (channels % groups != 0) {
+    fail(layer, "{} channels do not split into {} equal groups", channels, groups);
+  }
+}
+
+WeightPlan linear_plan(const Scope& scope, int64_t in, int64_t out, bool has_bias) {
+  return as_layer(scope, [&] {
+    require_channels("Linear", in, out);
+    return fan_in_plan({in, out}, Role::linear_weight, has_bias, out);
+  });
+}
+
+Ints window_extents(const char* layer, const Ints& window, const Layout& layout) {
+  const auto is_spatial = [](char letter) { return letter != 'N' && letter != 'C'; };
+  const auto rank = std::ranges::count_if(layout.letters(), is_spatial);
+  if (window.size() != 1 && window.size() != rank) {
+    fail(layer, "window {} needs one entry, or one for each of the {} spatial dims of {}", window,
+         rank, layout.letters());
+  }
+  Ints extents;
+  for (int axis = 0; axis < rank; ++axis) {
+    extents.push_back(window[window.size() == 1 ? 0 : axis]);
+    require_at_least(layer, "window", extents[-1], 1);
+  }
+  return extents;
+}
+
+template <class Options>
+WeightPlan filter_plan(const Scope& scope, int64_t in, int64_t out, const Options& options) {
+  constexpr bool transposed = std::is_same_v<Options, ConvTransposeLayerOptions>;
+  const char* layer = transposed ? "ConvTranspose" : "Conv";
+  return as_layer(scope, [&] {
+    require_channels(layer, in, out);
+    require_groups(layer, options.groups, in);
+    require_groups(layer, options.groups, out);
+    Ints dims = window_extents(layer, options.window, options.layout);
+    dims.push_back((transposed ? out : in) / options.groups);
+    dims.push_back(transposed ? in : out);
+    return fan_in_plan(dims, transposed ? Role::conv_transpose_filter : Role::conv_filter,
+                       options.bias, out);
+  });
+}
+
+Precision precision_of(const Scope& scope) {
+  return detail::NnAccess::state(scope).options.precision;
+}
+
+// The op's options that a conv layer's options hold.
+template <class OpOptions, class Options>
+OpOptions op_options(const Scope& scope, const Options& options) {
+  return {.strides = options.strides,
+          .dilations = options.dilations,
+          .padding = options.padding,
+          .layout = options.layout,
+          .groups = options.groups,
+          .activation = options.activation,
+          .precision = precision_of(scope)};
+}
+
+WeightPlan scale_plan(const char* layer, const Shape& shape, double eps) {
+  detail::require_not_negative(layer, "eps", eps);
+  return {shape, Init::constant(1), Role::plain, shape};
+}
+
+WeightPlan batch_norm_plan(const Scope& scope, int64_t channels,
+                           const BatchNormLayerOptions& options) {
+  return as_layer(scope, [&] {
+    require_at_least("BatchNorm", "channels", channels, 1);
+    detail::require_fraction("BatchNorm", "momentum", options.momentum);
+    return scale_plan("BatchNorm", channels, options.eps);
+  });
+}
+
+WeightPlan group_norm_plan(const Scope& scope, int64_t groups, int64_t channels, double eps) {
+  return as_layer(scope, [&] {
+    require_at_least("GroupNorm", "channels", channels, 1);
+    require_groups("GroupNorm", groups, channels);
+    return scale_plan("GroupNorm", channels, eps);
+  });
+}
+
+WeightPlan table_plan(const Scope& scope, int64_t count, int64_t size) {
+  return as_layer(scope, [&] {
+    require_at_least("Embedding", "count", count, 1);
+    require_at_least("Embedding", "size", size, 1);
+    return WeightPlan{{count, size}, Init::normal(0, 1)};
+  });
+}
+
+double checked_fraction(const Scope& scope, const char* layer, const char* name, double value) {
+  as_layer(scope, [&] { detail::require_fraction(layer, name, value); });
+  return value;
+}
+
+}  // namespace
+
+detail::WeightedLayer::WeightedLayer(const Scope& scope, const WeightPlan& plan)
+    : scope_(scope),
+      weight_(scope.parameter("weight", plan.shape, plan.init, {.role = plan.role})) {
+  if (const auto& shape = plan.bias_shape) {
+    bias_ = scope.parameter("bias", *shape, plan.bias_init);
+  }
+}
+
+Linear::Linear(const Scope& scope, int64_t in, int64_t out, const LinearLayerOptions& options)
+    : WeightedLayer(scope, linear_plan(scope, in, out, options.bias)),
+      activation_(options.activation) {}
+
+Tensor Linear::operator()(Tensor x) const {
+  return as_layer(scope(), [&] {
+    return linear(
+        x, weight().value(),
+        {.bias = bias_value(), .activation = activation_, .precision = precision_of(scope())});
+  });
+}
+
+Conv::Conv(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& options)
+    : WeightedLayer(scope, filter_plan(scope, in, out, options)),
+      options_(op_options<ConvOptions>(scope, options)) {}
+
+Tensor Conv::operator()(Tensor x) const {
+  ConvOptions options = options_;
+  options.bias = bias_value();
+  return as_layer(scope(), [&] { return conv(x, weight().value(), options); });
+}
+
+ConvTranspose::ConvTranspose(const Scope& scope, int64_t in, int64_t out,
+                             const ConvTransposeLayerOptions& options)
+    : WeightedLayer(scope, filter_plan(scope, in, out, options)),
+      options_(op_options<ConvTransposeOptions>(scope, options)) {
+  options_.output_padding = options.output_padding;
+}
+
+Tensor ConvTranspose::operator()(Tensor x) const {
+  ConvTransposeOptions options = options_;
+  options.bias = bias_value();
+  return as_layer(scope(), [&] { return conv_transpose(x, weight().value(), options); });
+}
+
+detail::CountedBatch detail::normalize_local_batch(Tensor x, const Tensor& scale,
+                                                   const Tensor& bias,
+                                                   const BatchNormOptions& options) {
+  const int64_t count = x.numel() / scale.numel();
+  return {batch_norm_with_statistics(std::move(x), scale, bias, options), count};
+}
+
+BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerOptions& options)
+    : WeightedLayer(scope, batch_norm_plan(scope, channels, options)),
+      running_mean_(
+          scope.parameter("running_mean", channels, Init::constant(0), {.trainable = false})),
+      running_var_(
+          scope.parameter("running_var", channels, Init::constant(1), {.trainable = false})),
+      options_{.channel_axis = options.channel_axis,
+               .eps = options.eps,
+               .activation = options.activation},
+      momentum_(options.momentum) {}
+
+Tensor BatchNorm::operator()(Tensor x, Mode mode) const {
+  return as_layer(scope(), [&] {
+    const auto is_frozen = [](const Parameter& parameter) {
+      return detail::hold(parameter)->frozen;
+    };
+    const bool learns =
+        mode == Mode::train && !(is_frozen(weight()) && is_frozen(bias().value_or(weight())));
+    if (learns) return train(std::move(x));
+    return batch_norm_inference(std::move(x), weight().value(), bias_value(), running_mean_.value(),
+                                running_var_.value(), options_);
+  });
+}
+
+Tensor BatchNorm::train(Tensor x) const {
+  auto [batch, count] = detail::NnAccess::state(scope()).normalize_batch(
+      std::move(x), weight().value(), bias_value(), options_);
+  if (count == 1) {
+    fail("BatchNorm",
+         "input {} has one value for each channel, which gives no variance to train on; use a "
+         "larger batch, the loader's drop_last, or Mode::eval",
+         batch.y.shape());
+  }
+  if (count > 1) {
+    const auto& means = detail::ParameterAccess::state(running_mean_);
+    const auto& variances = detail::ParameterAccess::state(running_var_);
+    const detail::HeldTogether held(std::vector{means, variances});
+    const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
+    auto [mean, variance] =
+        detail::blend_running_statistics({held[means].value, held[variances].value},
+                                         {batch.mean, batch.variance}, momentum_, unbiasing);
+    held[means].set(std::move(mean));
+    held[variances].set(std::move(variance));
+  }
+  return std::move(batch.y);
+}
+
+LayerNorm::LayerNorm(const Scope& scope, const Shape& shape, const LayerNormOptions& options)
+    : WeightedLayer(scope,
+                    as_layer(scope, [&] { return scale_plan("LayerNorm", shape, options.eps); })),
+      options_(options) {}
+
+Tensor LayerNorm::operator()(Tensor x) const {
+  return as_layer(scope(), [&] { return layer_norm(x, weight().value(), bias_value(), options_); });
+}
+
+GroupNorm::GroupNorm(const Scope& scope, int64_t groups, int64_t channels,
+                     const GroupNormOptions& options)
+    : WeightedLayer(scope, group_norm_plan(scope, groups, channels, options.eps)),
+      groups_(groups),
+      options_(options) {}
+
+Tensor GroupNorm::operator()(Tensor x) const {
+  return as_layer(scope(),
+                  [&] { return group_norm(x, groups_, weight().value(), bias_value(), options_); });
+}
+
+Embedding::Embedding(const Scope& scope, int64_t count, int64_t size)
+    : WeightedLayer(scope, table_plan(scope, count, size)) {}
+
+Tensor Embedding::operator()(Tensor indices) const {
+  return as_layer(scope(), [&] { return take(weight().value(), indices); });
+}
+
+Dropout::Dropout(const Scope& scope, double rate)
+    : scope_(scope),
+      rate_(checked_fraction(scope, "Dropout", "rate", rate)),
+      generator_(scope.generator("random_state")) {}
+
+Tensor Dropout::operator()(Tensor x, Mode mode) const {
+  return as_layer(scope_, [&] {
+    if (!x.defined()) detail::throw_undefined_tensor();
+    return mode == Mode::eval ? std::move(x) : dropout(std::move(x), rate_, generator_);
+  });
+}
+
+Tensor Sequential::operator()(Tensor x, Mode mode) const {
+  for (const Step& step : steps_) {
+    x = step.with_mode_ ? step.with_mode_(std::move(x), mode) : step.without_mode_(std::move(x));
+  }
+  return x;
+}
+
+Tensor Sequential::operator()(Tensor x) const {
+  for (const Step& step : steps_) {
+    if (!step.without_mode_) {
+      fail("Sequential", "step {} needs a Mode; call the net with Mode::train or Mode::eval",
+           &step - steps_.data());
+    }
+    x = step.without_mode_(std::move(x));
+  }
+  return x;
+}
+
+}  // namespace spool

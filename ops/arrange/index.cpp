@@ -1,0 +1,140 @@
+// Reading along an axis by indices, and its adjoint.
+#include "devices/kernels/index.h"
+
+#include <spool/arrange.h>
+
+#include "autograd/op/primitives.h"
+#include "ops/arrange/strided.h"
+#include "ops/shared/building_blocks.h"
+#include "ops/shared/families.h"
+
+namespace spool {
+namespace detail {
+namespace {
+
+const int64_t* indices_of(const Tensor& indices) {
+  return static_cast<const int64_t*>(data_of(indices));
+}
+
+/// The inputs are x and checked indices.
+struct TakeOp {
+  static constexpr const char* name = "take";
+  int axis;
+
+  TensorSpec infer(Inputs inputs) const {
+    return with_shape(inputs[0].spec(), spliced(inputs[0].shape(), axis, 1, inputs[1].shape()));
+  }
+
+  void forward(Forward& call) const {
+    const Tensor& x = call.input(0);
+    const Tensor& indices = call.input(1);
+    kernels::launch(
+        call.device(),
+        kernels::Gather{x.dtype(), kernels::extents_around(x.shape(), axis, axis), indices.numel(),
+                        indices_of(indices), data_of(x), call.output_data()});
+  }
+
+  void save(Save& call) const { call.input(1); }
+  void backward(Backward& call) const;
+};
+
+/// The inputs are x, checked indices and updates.
+struct ScatterAddOp {
+  static constexpr const char* name = "scatter_add";
+  static constexpr unsigned overwritable_inputs = 0b1;
+  int axis;
+
+  TensorSpec infer(Inputs inputs) const {
+    require_number(name, inputs[0]);
+    require_same_dtype(name, inputs[0], inputs[2]);
+    if (const Shape taken = TakeOp{axis}.infer(inputs).shape; inputs[2].shape() != taken) {
+      fail(name, "the updates have shape {}, but indices {} on axis {} of {} need shape {}",
+           inputs[2].shape(), inputs[1].shape(), axis, inputs[0].shape(), taken);
+    }
+    return inputs[0].spec();
+  }
+
+  void forward(Forward& call) const {
+    const Tensor& x = call.input(0);
+    const Tensor& indices = call.input(1);
+    kernels::launch(call.device(),
+                    kernels::ScatterAdd{x.dtype(), kernels::extents_around(x.shape(), axis, axis),
+                                        indices.numel(), indices_of(indices),
+                                        data_of(call.input(2)), output_over_first_input(call)});
+  }
+
+  void save(Save& call) const {
+    if (call.wants(2)) call.input(1);
+  }
+
+  void backward(Backward& call) const {
+    if (call.wants(2)) call.add_gradient(2, apply_op(TakeOp{axis}, call.grad(), call.input(1)));
+    call.add_gradient(0, call.take_grad());
+  }
+};
+
+void TakeOp::backward(Backward& call) const {
+  // Many lookups in one large table then cost one table of zeros, not one each.
+  Tensor total = take_gradient_so_far(call);
+  if (!total.defined()) total = filled(call.input_spec(0), 0);
+  call.add_gradient(
+      0, apply_op(ScatterAddOp{axis}, std::move(total), call.input(1), call.take_grad()));
+}
+
+}  // namespace
+
+OpTypes index_ops() { return op_types<TakeOp, ScatterAddOp>(); }
+
+Tensor checked_indices(const char* op, const char* noun, const Tensor& indices, int64_t bound) {
+  if (is_floating(indices.dtype()) || indices.dtype() == DType::boolean) {
+    fail(op, "each {} must have dtype i32, i64 or u8, but they are {}", noun, indices.spec());
+  }
+  Tensor wide = indices.dtype() == DType::i64 ? indices : cast(indices, DType::i64);
+  if (wide.numel() > 0) {
+    kernels::launch(wide.device(),
+                    kernels::CheckIndices{op, noun, wide.numel(), bound, indices_of(wide)});
+  }
+  return wide;
+}
+
+}  // namespace detail
+
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  const int along = detail::resolve_axis("take", axis, x.rank());
+  return apply_op(detail::TakeOp{along}, x,
+                  detail::checked_indices("take", "index", indices, x.dim(along)));
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  constexpr const char* op = "take_along_axis";
+  const int along = detail::resolve_axis(op, axis, x.rank());
+  if (indices.rank() != x.rank()) {
+    detail::fail(op, "indices {} must have the rank of shape {}; use unsqueeze, or take",
+                 indices.shape(), x.shape());
+  }
+  detail::broadcast_shapes(op, detail::spliced(x.shape(), along, 1, 1), indices.shape());
+  const Ints strides = detail::row_major_strides(x.shape());
+  Tensor offsets = detail::checked_indices(op, "index", indices, x.dim(along)) * strides[along];
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == along) continue;
+    const Tensor places = arange(x.dim(other), {.dtype = DType::i64, .device = indices.device()});
+    offsets += detail::along_axis(places * strides[other], other, x.rank());
+  }
+  return take(flatten(x), offsets);
+}
+
+Tensor scatter_add(Tensor x, const Tensor& indices, const Tensor& updates, int64_t axis) {
+  const int along = detail::resolve_axis("scatter_add", axis, x.rank());
+  Tensor checked = detail::checked_indices("scatter_add", "index", indices, x.dim(along));
+  return apply_op(detail::ScatterAddOp{along}, std::move(x), std::move(checked), updates);
+}
+
+Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
+  if (classes < 1)
+    detail::fail("one_hot", "the number of classes must be positive, but is {}", classes);
+  const Tensor column = unsqueeze(detail::checked_indices("one_hot", "label", labels, classes), -1);
+  return cast(equal(column, arange(classes, {.dtype = DType::i64, .device = labels.device()})),
+              dtype);
+}
+
+}  // namespace spool

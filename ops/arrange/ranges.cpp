@@ -1,0 +1,115 @@
+// Tensors of regular values. Every device gets the same bits.
+#include <spool/arrange.h>
+#include <spool/math.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/elements.h"
+#include "devices/kernels/index.h"
+#include "ops/shared/checks.h"
+
+namespace spool {
+namespace {
+
+using detail::TensorAccess;
+
+void require_count(const char* op, int64_t count) {
+  if (count < 0) detail::fail(op, "the count {} is negative", count);
+}
+
+/// What `value` becomes in `dtype`.
+double rounded_to(DType dtype, double value) {
+  return detail::visit_any(
+      dtype, [&]<class T>(T) { return detail::convert<double>(detail::convert<T>(value)); });
+}
+
+template <class Value>
+Tensor tabulate(int64_t count, const Value& value_at) {
+  using T = decltype(value_at(count));
+  Tensor result = TensorAccess::allocate(count, dtype_of<T>);
+  T* const values = static_cast<T*>(TensorAccess::writable(result));
+  for (int64_t i = 0; i < count; ++i) values[i] = value_at(i);
+  return result;
+}
+
+/// Point `i` of `steps`. Dividing last, in a wider type, makes whole numbers come out whole.
+template <class Wide, class T>
+T point_between(T first, T last, int64_t i, int64_t steps) {
+  return i == 0 ? first : static_cast<T>((Wide{first} * (steps - i) + Wide{last} * i) / steps);
+}
+
+bool is_whole(Scalar end) { return end.is_integer() || std::trunc(end.real()) == end.real(); }
+
+/// The points truncated, but as exact arithmetic would have them.
+Tensor integer_points(Scalar first, Scalar last, int64_t count, DType dtype) {
+  const auto truncated = [&](Scalar end) {
+    const Scalar whole = end.is_integer() ? end : Scalar(std::trunc(end.real()));
+    detail::element_bits("linspace", whole, dtype);
+    return whole.is_integer() ? whole.integer() : static_cast<int64_t>(whole.real());
+  };
+  const int64_t from = truncated(first);
+  const int64_t until = truncated(last);
+  if (is_whole(first) && is_whole(last)) {
+    return tabulate(
+        count, [&](int64_t i) { return point_between<__int128_t>(from, until, i, count - 1); });
+  }
+  // An end such as 0.1 is already rounded, which must not push a point below a whole number.
+  const double slack = std::numeric_limits<double>::epsilon() *
+                       std::max(std::abs(first.real()), std::abs(last.real()));
+  return tabulate(count, [&](int64_t i) {
+    const double point = point_between<long double>(first.real(), last.real(), i, count - 1);
+    const double nearest = std::round(point);
+    return std::clamp(
+        detail::convert<int64_t>(std::abs(point - nearest) <= slack ? nearest : point),
+        std::min(from, until), std::max(from, until));
+  });
+}
+
+}  // namespace
+
+Tensor arange(int64_t count, const TensorOptions& options) {
+  require_count("arange", count);
+  // A float that holds two neighbouring whole numbers holds all below them.
+  for (const int64_t value : {count - 1, count - 2}) {
+    const auto exact = static_cast<double>(value);
+    if (value > 0 && rounded_to(options.dtype, exact) != exact) {
+      detail::fail("arange", "dtype {} cannot hold {}; ask for a dtype that can", options.dtype,
+                   value);
+    }
+  }
+  Tensor positions =
+      TensorAccess::allocate(count, DType::i64, kernels::backend(options.device).memory());
+  if (count > 0) {
+    kernels::launch(options.device,
+                    kernels::Iota{count, static_cast<int64_t*>(TensorAccess::writable(positions))});
+  }
+  return cast(std::move(positions), options.dtype);
+}
+
+Tensor linspace(Scalar first, Scalar last, int64_t count, const TensorOptions& options) {
+  require_count("linspace", count);
+  const DType dtype = options.dtype;
+  for (const double end : {first.real(), last.real()}) {
+    if (!std::isfinite(end) || !std::isfinite(rounded_to(dtype, end))) {
+      detail::fail("linspace", "its ends {} and {} must be finite in dtype {}", first.real(),
+                   last.real(), dtype);
+    }
+  }
+  const auto real_point = [&](int64_t i) {
+    return point_between<long double>(first.real(), last.real(), i, count - 1);
+  };
+  const bool truncates = !is_floating(dtype) && dtype != DType::boolean;
+  Tensor points =
+      truncates ? integer_points(first, last, count, dtype) : tabulate(count, real_point);
+  return to(cast(std::move(points), dtype), options.device);
+}
+
+Tensor eye(int64_t size, const TensorOptions& options) {
+  if (size < 0) detail::fail("eye", "the size {} is negative", size);
+  const Tensor positions = arange(size, {.dtype = DType::i64, .device = options.device});
+  return cast(equal(unsqueeze(positions, 1), positions), options.dtype);
+}
+
+}  // namespace spool

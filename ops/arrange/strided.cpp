@@ -1,0 +1,105 @@
+#include "ops/arrange/strided.h"
+
+#include "devices/kernels/copy.h"
+
+namespace spool::detail {
+namespace {
+
+/// Operand 0 is the selection, and operand 1 its contiguous counterpart.
+kernels::Walk<2> selection_walk(const Selection& selection) {
+  const Ints contiguous = row_major_strides(selection.shape);
+  kernels::Walk<2> walk;
+  for (int axis = 0; axis < selection.shape.rank(); ++axis) {
+    walk.append(selection.shape[axis], {selection.strides[axis], contiguous[axis]});
+  }
+  return walk;
+}
+
+/// A view if there can be one. Otherwise a new tensor, and `fill` gets the copy that fills it.
+template <class Fill>
+Tensor prepare_read(const Tensor& x, const Selection& selection, const Fill& fill) {
+  if (selection.shape.numel() == 0) return TensorAccess::view(x, selection.shape);
+  const kernels::Walk<2> walk = selection_walk(selection);
+  if (walk.rank == 0 || (walk.rank == 1 && walk.strides[0][0] == 1)) {
+    return TensorAccess::view(x, selection.shape, selection.offset);
+  }
+  Tensor y = TensorAccess::allocate(selection.shape, x.dtype(), TensorAccess::memory(x));
+  const auto* first =
+      static_cast<const std::byte*>(data_of(x)) + selection.offset * size_of(x.dtype());
+  fill(kernels::Copy{x.dtype(), walk, first, TensorAccess::writable(y)});
+  return y;
+}
+
+kernels::Copy copy_into(void* whole, const Selection& selection, const Tensor& part) {
+  kernels::Walk<2> walk = selection_walk(selection);
+  for (auto& strides : walk.strides) std::swap(strides[0], strides[1]);
+  auto* first = static_cast<std::byte*>(whole) + selection.offset * size_of(part.dtype());
+  return {part.dtype(), walk, data_of(part), first};
+}
+
+}  // namespace
+
+Ints spliced(const Shape& shape, int first, int count, const Ints& replacement) {
+  Ints dims;
+  for (int axis = 0; axis < first; ++axis) dims.push_back(shape[axis]);
+  for (const int64_t dim : replacement) dims.push_back(dim);
+  for (int axis = first + count; axis < shape.rank(); ++axis) dims.push_back(shape[axis]);
+  return dims;
+}
+
+Ints row_major_strides(const Shape& shape) {
+  Ints strides = shape;
+  int64_t stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return strides;
+}
+
+Selection block_of(const Shape& whole, const Shape& part, const Ints& starts, const Ints& steps) {
+  Selection selection{part, row_major_strides(whole)};
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    selection.offset += starts[axis] * selection.strides[axis];
+    // A step that is never taken may be of any size.
+    if (!steps.empty() && part[axis] > 1) selection.strides[axis] *= steps[axis];
+  }
+  return selection;
+}
+
+Tensor read_selection(const Tensor& x, const Selection& selection) {
+  return prepare_read(x, selection,
+                      [&](const kernels::Copy& copy) { kernels::launch(x.device(), copy); });
+}
+
+void write_selection(void* whole, const Selection& selection, const Tensor& part) {
+  if (part.numel() > 0) kernels::launch(part.device(), copy_into(whole, selection, part));
+}
+
+std::vector<Tensor> read_selections(const Tensor& x, std::span<const Selection> selections) {
+  std::vector<Tensor> parts;
+  std::vector<kernels::Copy> copies;
+  for (const Selection& selection : selections) {
+    parts.push_back(
+        prepare_read(x, selection, [&](const kernels::Copy& copy) { copies.push_back(copy); }));
+  }
+  kernels::launch_copies(x.device(), copies);
+  return parts;
+}
+
+void write_selections(void* whole, std::span<const Selection> selections, Inputs parts) {
+  std::vector<kernels::Copy> copies;
+  for (size_t i = 0; i < selections.size(); ++i) {
+    if (parts[i].numel() > 0) copies.push_back(copy_into(whole, selections[i], parts[i]));
+  }
+  kernels::launch_copies(parts[0].device(), copies);
+}
+
+void* output_over_first_input(Forward& call) {
+  const Tensor& x = call.input(0);
+  void* const output = call.output_data();
+  if (output != data_of(x)) write_selection(output, {x.shape(), row_major_strides(x.shape())}, x);
+  return output;
+}
+
+}  // namespace spool::detail

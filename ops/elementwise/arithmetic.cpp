@@ -1,0 +1,164 @@
+// Arithmetic on two broadcast operands.
+#include <spool/tape.h>
+
+#include "ops/elementwise/binary_op.h"
+#include "ops/shared/families.h"
+
+namespace spool {
+namespace detail {
+namespace {
+
+using kernels::BinaryFn;
+
+void save_other_operand(Save& call) {
+  if (call.wants(0)) call.input(1);
+  if (call.wants(1)) call.input(0);
+}
+
+struct AddOp : BinaryOp<AddOp, BinaryFn::add, Takes::numbers> {
+  static constexpr const char* name = "add";
+  Tensor gradient(Tensor dy, const Backward& /*call*/, int /*input*/) const { return dy; }
+};
+
+struct SubOp : BinaryOp<SubOp, BinaryFn::sub, Takes::numbers> {
+  static constexpr const char* name = "sub";
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    return input == 0 ? dy : -sum_to(std::move(dy), call.input_spec(1).shape);
+  }
+};
+
+struct MulOp : BinaryOp<MulOp, BinaryFn::mul, Takes::numbers> {
+  static constexpr const char* name = "mul";
+  void save(Save& call) const { save_other_operand(call); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    const Tensor& other = call.input(1 - input);
+    // A constant 0 is a mask. Where both factors vary, as in sqrt(x * x), infinity times 0 is open.
+    return call.wants(1 - input) ? mul_or_zero(std::move(dy), other)
+                                 : masked_mul(std::move(dy), other);
+  }
+};
+
+struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
+  static constexpr const char* name = "masked_mul";
+  void save(Save& call) const { save_other_operand(call); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    return masked_mul(std::move(dy), call.input(1 - input));
+  }
+};
+
+/// Its slope in `a` is `b` even where `a` is 0, which jvp relies on.
+struct MulOrZeroOp : BinaryOp<MulOrZeroOp, BinaryFn::mul_or_zero> {
+  static constexpr const char* name = "mul_or_zero";
+  void save(Save& call) const { save_other_operand(call); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    return input == 0 ? mul_or_zero(std::move(dy), call.input(1))
+                      : masked_mul(call.input(0), std::move(dy));
+  }
+};
+
+struct QuotientRule {
+  void save(Save& call) const {
+    call.input(1);
+    if (call.wants(1)) call.output();
+  }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    if (input == 1) dy = -masked_mul(std::move(dy), call.output());
+    return div_or_zero(std::move(dy), call.input(1));
+  }
+};
+
+struct DivOp : BinaryOp<DivOp, BinaryFn::div>, QuotientRule {
+  static constexpr const char* name = "div";
+};
+
+struct DivOrZeroOp : BinaryOp<DivOrZeroOp, BinaryFn::div_or_zero>, QuotientRule {
+  static constexpr const char* name = "div_or_zero";
+};
+
+struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
+  static constexpr const char* name = "pow";
+  void save(Save& call) const {
+    call.all_inputs();
+    if (call.wants(1)) call.output();
+  }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    const Tensor& base = call.input(0);
+    const Tensor& exponent = call.input(1);
+    if (input == 0)
+      return mul_or_zero(std::move(dy), mul_or_zero(exponent, pow(base, exponent - 1)));
+    // 0 to any positive power is 0, so the slope there is 0, not 0 times log(0).
+    const Tensor flat = logical_and(equal(base, 0), exponent >= 0);
+    return mul_or_zero(std::move(dy), call.output() * log(where(flat, 1, base)));
+  }
+};
+
+template <bool largest>
+struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : BinaryFn::minimum,
+                             Takes::numbers> {
+  static constexpr const char* name = largest ? "maximum" : "minimum";
+  void save(Save& call) const {
+    call.all_inputs();
+    call.output();
+  }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    Tensor share = without_recording([&] {
+      const Tensor won = ties(call.input(input), call.output());
+      return won / (won + ties(call.input(1 - input), call.output()));
+    });
+    return mul_or_zero(std::move(share), std::move(dy));
+  }
+};
+
+struct TiesOp : BinaryOp<TiesOp, BinaryFn::tie> {
+  static constexpr const char* name = "ties";
+  Tensor gradient(const Tensor& /*dy*/, const Backward& /*call*/, int /*input*/) const {
+    return {};
+  }
+};
+
+struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
+  static constexpr const char* name = "weighted_sum";
+  std::array<double, 2> weights;
+
+  void forward(Forward& call) const { forward_binary(call, BinaryFn::weighted_sum, weights); }
+  Tensor gradient(Tensor dy, const Backward& /*call*/, int input) const {
+    return std::move(dy) * weights[input];
+  }
+};
+
+}  // namespace
+
+OpTypes arithmetic_ops() {
+  return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp,
+                  ExtremumOp<true>, ExtremumOp<false>, TiesOp, WeightedSumOp>();
+}
+
+Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }
+Tensor mul_or_zero(Operand a, Operand b) { return apply_binary(MulOrZeroOp{}, a, b); }
+Tensor div_or_zero(Operand a, Operand b) { return apply_binary(DivOrZeroOp{}, a, b); }
+
+Tensor ties(const Tensor& x, const Tensor& extreme) { return apply_op(TiesOp{}, x, extreme); }
+
+Tensor weighted_sum(Tensor a, double a_weight, Tensor b, double b_weight) {
+  return apply_op(WeightedSumOp{{}, {a_weight, b_weight}}, std::move(a), std::move(b));
+}
+
+}  // namespace detail
+
+using detail::apply_binary;
+
+Tensor operator+(Operand a, Operand b) { return apply_binary(detail::AddOp{}, a, b); }
+Tensor operator-(Operand a, Operand b) { return apply_binary(detail::SubOp{}, a, b); }
+Tensor operator*(Operand a, Operand b) { return apply_binary(detail::MulOp{}, a, b); }
+Tensor operator/(Operand a, Operand b) { return apply_binary(detail::DivOp{}, a, b); }
+Tensor pow(Operand base, Operand exponent) { return apply_binary(detail::PowOp{}, base, exponent); }
+Tensor maximum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<true>{}, a, b); }
+Tensor minimum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<false>{}, a, b); }
+
+// `x` is copied, not moved, so that it keeps its value if the op throws.
+Tensor& operator+=(Tensor& x, Operand y) { return x = x + std::move(y); }
+Tensor& operator-=(Tensor& x, Operand y) { return x = x - std::move(y); }
+Tensor& operator*=(Tensor& x, Operand y) { return x = x * std::move(y); }
+Tensor& operator/=(Tensor& x, Operand y) { return x = x / std::move(y); }
+
+}  // namespace spool

@@ -1,0 +1,58 @@
+// Changes of dtype and of device.
+#include <spool/math.h>
+
+#include "devices/kernels/elementwise.h"
+#include "ops/shared/checks.h"
+#include "ops/shared/families.h"
+
+namespace spool {
+namespace detail {
+namespace {
+
+struct CastOp {
+  static constexpr const char* name = "cast";
+  DType dtype;
+
+  TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), dtype, inputs[0].device()}; }
+
+  void forward(Forward& call) const {
+    const Tensor& x = call.input(0);
+    if (x.dtype() == dtype) {
+      call.set_output(0, x);
+    } else {
+      kernels::launch(call.device(),
+                      kernels::Cast{x.dtype(), dtype, x.numel(), data_of(x), call.output_data()});
+    }
+  }
+
+  void backward(Backward& call) const {
+    call.add_gradient(0, cast(call.take_grad(), call.input_spec(0).dtype));
+  }
+};
+
+struct TransferOp {
+  static constexpr const char* name = "to";
+  Device device;
+
+  TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), inputs[0].dtype(), device}; }
+
+  void forward(Forward& call) const {
+    call.set_output(0, TensorAccess::transfer(call.input(0), kernels::backend(device).memory()));
+  }
+
+  void backward(Backward& call) const {
+    call.add_gradient(0, to(call.take_grad(), call.input_spec(0).device));
+  }
+};
+
+}  // namespace
+
+OpTypes convert_ops() { return op_types<CastOp, TransferOp>(); }
+
+}  // namespace detail
+
+Tensor cast(Tensor x, DType dtype) { return apply_op(detail::CastOp{dtype}, std::move(x)); }
+
+Tensor to(Tensor x, Device device) { return apply_op(detail::TransferOp{device}, std::move(x)); }
+
+}  // namespace spool

@@ -1,0 +1,38 @@
+// The checks and small conversions that op families share.
+#pragma once
+
+#include <spool/op.h>
+
+#include "autograd/op/builtin_ops.h"
+#include "core/fail.h"
+#include "core/tensor_access.h"
+#include "devices/backend.h"
+
+namespace spool::detail {
+
+/// The first element of `x` on its device, for a kernel descriptor. Null if `x` is undefined.
+inline const void* data_of(const Tensor& x) { return TensorAccess::data(x); }
+
+/// f32 or f64.
+void require_float(std::string_view op, const Tensor& x);
+/// f32, f64, i32, i64 or u8.
+void require_number(std::string_view op, const Tensor& x);
+/// Returns `x`.
+Tensor require_bool(std::string_view op, const Tensor& x);
+void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b);
+
+/// For a setting, where a NaN can only be a mistake.
+void require_not_nan(std::string_view op, const char* name, double value);
+
+/// `axis` in [0, rank), counting a negative one from the end.
+int resolve_axis(std::string_view op, int64_t axis, int rank);
+
+/// `spec` with another shape.
+inline TensorSpec with_shape(const TensorSpec& spec, const Shape& shape) {
+  return {shape, spec.dtype, spec.device};
+}
+
+/// Sets every element of an output, as when a sum has no terms.
+void fill_output(Forward& call, Scalar value, int output = 0);
+
+}  // namespace spool::detail

@@ -1,0 +1,35 @@
+// Each op family lists its ops; builtin_ops.cpp gathers the lists.
+#pragma once
+
+#include "autograd/op/builtin_ops.h"
+
+namespace spool::detail {
+
+// Elementwise, reducing and arranging.
+OpTypes unary_ops();
+OpTypes arithmetic_ops();
+OpTypes activation_slope_ops();
+OpTypes select_ops();
+OpTypes convert_ops();
+OpTypes reduce_ops();
+OpTypes reshape_ops();
+OpTypes permute_ops();
+OpTypes slice_ops();
+OpTypes concat_ops();
+OpTypes index_ops();
+
+// Windows and blocks.
+OpTypes pool_ops();
+OpTypes conv_ops();
+OpTypes batch_block_ops();
+OpTypes resize_ops();
+
+// Products, losses, normalisation and randomness.
+OpTypes matmul_ops();
+OpTypes linalg_ops();
+OpTypes softmax_ops();
+OpTypes loss_ops();
+OpTypes batch_norm_ops();
+OpTypes random_ops();
+
+}  // namespace spool::detail

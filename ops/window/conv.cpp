@@ -1,0 +1,269 @@
+// Convolution and its two gradients. The gradient of each of the three is the other two.
+#include "devices/kernels/conv.h"
+
+#include <spool/arrange.h>
+#include <spool/conv.h>
+#include <spool/linalg.h>
+
+#include <algorithm>
+
+#include "autograd/op/exact_products.h"
+#include "autograd/tape/sweep.h"
+#include "devices/kernels/copy.h"
+#include "ops/shared/building_blocks.h"
+#include "ops/shared/checks.h"
+#include "ops/shared/families.h"
+#include "ops/window/window_frame.h"
+
+namespace spool {
+namespace detail {
+namespace {
+
+/// One convolution's shapes, with its three passes on channels-last tensors. Those serve gradient
+/// rules, so their products are masked.
+struct ConvPlan {
+  KernelWindow at;
+  Shape filter_shape;
+  int64_t groups;
+  Precision precision;
+  bool masked = false;
+
+  ConvPlan for_gradient() const { return {at, filter_shape, groups, precision, true}; }
+  Tensor output(const Tensor& x, const Tensor& filter) const;
+  Tensor filter_grad(const Tensor& x, const Tensor& dy) const;
+  /// Gives one of `call`'s inputs the input gradient, added to what it has in the same pass.
+  void add_input_grad(Backward& call, int input, const Tensor& dy, const Tensor& filter) const;
+
+  kernels::Conv kernel(kernels::ConvPass pass, Forward& call) const {
+    return {.pass = pass,
+            .dtype = call.input(0).dtype(),
+            .window = at.window,
+            .in_channels = at.input[-1],
+            .out_channels = at.output[-1],
+            .groups = groups,
+            .a = data_of(call.input(0)),
+            .b = data_of(call.input(1)),
+            .result = call.output_data(),
+            .masked = masked,
+            .precision = ExactProducts::granted(precision, call.input(0).dtype())};
+  }
+};
+
+/// Whether every sum of a pass is over nothing.
+bool has_no_products(const Forward& call) {
+  return call.input(0).numel() == 0 || call.input(1).numel() == 0;
+}
+
+/// Each pass is bilinear, so the gradient of either factor reads only the other.
+void save_other_factor(Save& call) {
+  if (call.wants(0)) call.input(1);
+  if (call.wants(1)) call.input(0);
+}
+
+/// Takes x, the filter and optionally a bias.
+struct ConvOp {
+  static constexpr const char* name = "conv";
+  ConvPlan plan;
+  bool fuses_relu = false;
+
+  TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.output); }
+
+  void forward(Forward& call) const {
+    const bool has_bias = call.input_count() == 3;
+    if (!has_no_products(call)) {
+      kernels::Conv kernel = plan.kernel(kernels::ConvPass::forward, call);
+      kernel.bias = has_bias ? data_of(call.input(2)) : nullptr;
+      kernel.relu = fuses_relu;
+      kernels::launch(call.device(), kernel);
+    } else if (has_bias) {
+      const Tensor& bias = call.input(2);
+      call.set_output(0, broadcast_to(fuses_relu ? relu(bias) : bias, plan.at.output));
+    } else {
+      fill_output(call, 0);
+    }
+  }
+
+  void save(Save& call) const {
+    save_other_factor(call);
+    if (fuses_relu) call.output();
+  }
+
+  void backward(Backward& call) const {
+    const Tensor dy = fuses_relu ? relu_grad(call.take_grad(), call.output()) : call.take_grad();
+    if (call.input_count() == 3 && call.wants(2)) {
+      call.add_gradient(2, sum_to(dy, call.input_spec(2).shape));
+    }
+    if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.input(0), dy));
+    if (call.wants(0)) plan.add_input_grad(call, 0, dy, call.input(1));
+  }
+};
+
+/// Takes dy, the filter and optionally a tensor to add the result to.
+struct ConvInputGradOp {
+  static constexpr const char* name = "conv_input_grad";
+  static constexpr unsigned overwritable_inputs = 0b100;
+  ConvPlan plan;
+
+  TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.input); }
+
+  void forward(Forward& call) const {
+    const bool accumulate = call.input_count() == 3;
+    if (!has_no_products(call)) {
+      kernels::Conv kernel = plan.kernel(kernels::ConvPass::input_grad, call);
+      kernel.accumulate = accumulate;
+      if (accumulate && kernel.result != data_of(call.input(2))) {
+        kernels::Copy copy{kernel.dtype, {}, data_of(call.input(2)), kernel.result};
+        copy.walk.append(plan.at.input.numel(), {1, 1});
+        kernels::launch(call.device(), copy);
+      }
+      kernels::launch(call.device(), kernel);
+    } else if (accumulate) {
+      call.set_output(0, call.input(2));
+    } else {
+      fill_output(call, 0);
+    }
+  }
+
+  void save(Save& call) const { save_other_factor(call); }
+
+  void backward(Backward& call) const {
+    if (call.wants(0)) call.add_gradient(0, plan.output(call.grad(), call.input(1)));
+    if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.grad(), call.input(0)));
+    if (call.input_count() == 3) call.add_gradient(2, call.take_grad());
+  }
+};
+
+/// Takes x and dy.
+struct ConvFilterGradOp {
+  static constexpr const char* name = "conv_filter_grad";
+  ConvPlan plan;
+
+  TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.filter_shape); }
+
+  void forward(Forward& call) const {
+    if (has_no_products(call)) {
+      fill_output(call, 0);
+    } else {
+      kernels::launch(call.device(), plan.kernel(kernels::ConvPass::filter_grad, call));
+    }
+  }
+
+  void save(Save& call) const { save_other_factor(call); }
+
+  void backward(Backward& call) const {
+    if (call.wants(0)) plan.add_input_grad(call, 0, call.input(1), call.grad());
+    if (call.wants(1)) call.add_gradient(1, plan.output(call.input(0), call.grad()));
+  }
+};
+
+Tensor ConvPlan::output(const Tensor& x, const Tensor& filter) const {
+  return apply_op(ConvOp{for_gradient()}, x, filter);
+}
+
+Tensor ConvPlan::filter_grad(const Tensor& x, const Tensor& dy) const {
+  return apply_op(ConvFilterGradOp{for_gradient()}, x, dy);
+}
+
+void ConvPlan::add_input_grad(Backward& call, int input, const Tensor& dy,
+                              const Tensor& filter) const {
+  const ConvInputGradOp op{for_gradient()};
+  Tensor so_far = Sweep::take_accumulated(call, input);
+  call.add_gradient(input, so_far.defined() ? apply_op(op, dy, filter, std::move(so_far))
+                                            : apply_op(op, dy, filter));
+}
+
+void require_conv_dtypes(const char* op, const Tensor& a, const Tensor& b,
+                         const Tensor& bias = {}) {
+  require_float(op, a);
+  require_same_dtype(op, a, b);
+  if (bias.defined()) require_same_dtype(op, a, bias);
+}
+
+/// Whether a convolution only mixes the channels of large channels-first images. Those are matrices
+/// as they lie, so a product spares them two transposes. Its filter gradient is one for each image.
+bool mixes_large_planes(const ConvPlan& plan, const Layout& layout) {
+  const std::string_view letters = layout.letters();
+  const kernels::Window& window = plan.at.window;
+  const auto is_pointwise = [](const kernels::WindowAxis& axis) {
+    return axis.size == 1 && axis.stride == 1 && axis.output == axis.input;
+  };
+  return (letters == "NCW" || letters == "NCHW" || letters == "NCDHW") && plan.groups == 1 &&
+         std::ranges::all_of(window.axes, is_pointwise) &&
+         window.input_pixels() >= 64 + 2 * std::min(plan.at.input[-1], plan.at.output[-1]);
+}
+
+Tensor mix_planes(const Tensor& x, const Tensor& filter, const ConvOptions& options,
+                  int64_t pixels) {
+  const Tensor weights = transpose(reshape(filter, {filter.dim(-2), filter.dim(-1)}));
+  Tensor y =
+      matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}), {.precision = options.precision});
+  if (options.bias.defined()) y = std::move(y) + unsqueeze(options.bias, 1);
+  Ints shape = x.shape();
+  shape[1] = filter.dim(-1);
+  return reshape(activate(std::move(y), options.activation), shape);
+}
+
+/// `x` with zeros after each axis, up to `shape`.
+Tensor pad_up_to(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  Margins margins;
+  for (int axis = 0; axis < x.rank(); ++axis) margins.push_back({0, shape[axis] - x.dim(axis)});
+  return pad(x, margins);
+}
+
+}  // namespace
+
+OpTypes conv_ops() { return op_types<ConvOp, ConvInputGradOp, ConvFilterGradOp>(); }
+
+}  // namespace detail
+
+Tensor conv(const Tensor& x, const Tensor& filter, const ConvOptions& options) {
+  const char* const name = detail::ConvOp::name;
+  const detail::WindowFrame frame(detail::WindowGeometry(name, x.shape(), filter.shape(), options));
+  detail::require_conv_dtypes(name, x, filter, options.bias);
+  const detail::ConvOp op{{frame.kernel(), filter.shape(), options.groups, options.precision},
+                          options.activation == Activation::relu};
+  if (detail::mixes_large_planes(op.plan, options.layout)) {
+    return detail::mix_planes(x, filter, options, op.plan.at.window.input_pixels());
+  }
+  Tensor y = options.bias.defined() ? apply_op(op, frame.input_to_kernel(x), filter, options.bias)
+                                    : apply_op(op, frame.input_to_kernel(x), filter);
+  if (!op.fuses_relu) y = detail::activate(std::move(y), options.activation);
+  return frame.output_from_kernel(std::move(y));
+}
+
+Tensor conv_input_grad(const Tensor& filter, const Tensor& dy, const Shape& input_shape,
+                       const ConvOptions& options) {
+  const char* const name = detail::ConvInputGradOp::name;
+  const detail::WindowFrame frame(
+      detail::WindowGeometry::of_gradient(name, input_shape, filter.shape(), dy.shape(), options));
+  detail::require_conv_dtypes(name, filter, dy);
+  const detail::ConvPlan plan{frame.kernel(), filter.shape(), options.groups, options.precision};
+  const detail::ConvInputGradOp op{plan.for_gradient()};
+  return frame.input_from_kernel(apply_op(op, frame.output_to_kernel(dy), filter));
+}
+
+Tensor conv_filter_grad(const Tensor& x, const Tensor& dy, const Shape& filter_shape,
+                        const ConvOptions& options) {
+  const char* const name = detail::ConvFilterGradOp::name;
+  const detail::WindowFrame frame(
+      detail::WindowGeometry::of_gradient(name, x.shape(), filter_shape, dy.shape(), options));
+  detail::require_conv_dtypes(name, x, dy);
+  const detail::ConvPlan plan{frame.kernel(), filter_shape, options.groups, options.precision};
+  return plan.filter_grad(frame.input_to_kernel(x), frame.output_to_kernel(dy));
+}
+
+Tensor conv_transpose(const Tensor& x, const Tensor& filter, const ConvTransposeOptions& options) {
+  const char* const name = "conv_transpose";
+  const detail::WindowFrame frame(
+      detail::WindowGeometry::transposed(name, x.shape(), filter.shape(), options));
+  detail::require_conv_dtypes(name, x, filter, options.bias);
+  const detail::ConvInputGradOp op{
+      {frame.kernel(), filter.shape(), options.groups, options.precision}};
+  Tensor y =
+      apply_op(op, detail::pad_up_to(frame.output_to_kernel(x), frame.kernel().output), filter);
+  if (options.bias.defined()) y += options.bias;
+  return frame.input_from_kernel(detail::activate(std::move(y), options.activation));
+}
+
+}  // namespace spool

@@ -1,0 +1,41 @@
+// Window kernels are channels-last. This is the way there and back for any other layout.
+#pragma once
+
+#include "devices/kernels/pool.h"
+#include "ops/window/window_geometry.h"
+
+namespace spool::detail {
+
+/// A geometry as the kernels see it, which is all that a window op has to remember.
+struct KernelWindow {
+  kernels::Window window;
+  Shape input;
+  Shape output;
+};
+
+/// A fully known geometry, and the differentiable moves between its layout and the kernels'.
+///
+/// A pool across k channels becomes a spatial one: [..., W, C] is arranged as [..., W * k, C / k].
+class WindowFrame {
+ public:
+  explicit WindowFrame(const WindowGeometry& geometry);
+
+  const WindowGeometry& geometry() const { return geometry_; }
+  const KernelWindow& kernel() const { return kernel_; }
+
+  Tensor input_to_kernel(Tensor x) const;
+  Tensor input_from_kernel(Tensor x) const;
+  Tensor output_to_kernel(Tensor y) const;
+  Tensor output_from_kernel(Tensor y) const;
+
+  /// The descriptor that translates this pool's winners, but for its pointers.
+  kernels::WinnerIndex winner_index(kernels::WinnerIndex::Direction direction,
+                                    bool batch_in_index) const;
+
+ private:
+  WindowGeometry geometry_;
+  KernelWindow kernel_;
+  bool is_channels_last_;
+};
+
+}  // namespace spool::detail
