@@ -1,15 +1,12 @@
 #include "autograd/op/primitives.h"
 
-#include <spool/fill.h>
-
 #include "autograd/op/builtin_ops.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"
 #include "devices/kernels/elementwise.h"
 
-namespace spool {
-namespace detail {
+namespace spool::detail {
 namespace {
 
 struct IdentityOp {
@@ -88,16 +85,4 @@ Tensor filled(const TensorSpec& spec, Scalar value) {
   return apply_op(FillOp{spec, element_bits(FillOp::name, value, spec.dtype)});
 }
 
-}  // namespace detail
-
-Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  return detail::filled({shape, options.dtype, options.device}, value);
-}
-Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }
-Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1, options); }
-
-Tensor full_like(const Tensor& x, Scalar value) { return detail::filled(x.spec(), value); }
-Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
-Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
-
-}  // namespace spool
+}  // namespace spool::detail

@@ -1,7 +1,5 @@
 #include "autograd/tape/sweep.h"
 
-#include <spool/fill.h>
-
 #include <algorithm>
 
 #include "autograd/op/primitives.h"
@@ -205,7 +203,7 @@ Tensor cotangent_or_one(const char* caller, const Tensor& output, const Tensor& 
         "the output has shape {}, not one element; reduce it with sum or mean, or give a cotangent",
         output.shape());
   }
-  return ones_like(output);
+  return filled(output.spec(), 1);
 }
 
 void backward_through(Backward& call,

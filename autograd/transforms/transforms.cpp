@@ -1,8 +1,8 @@
-#include <spool/fill.h>
 #include <spool/transforms.h>
 
 #include <algorithm>
 
+#include "autograd/op/primitives.h"
 #include "autograd/tape/sweep.h"
 #include "core/fail.h"
 
@@ -128,7 +128,7 @@ std::pair<std::vector<Tensor>, std::vector<Tensor>> jvp(const Function& f,
   Trace forward(f, inputs);
   std::vector<Tensor> origin;
   origin.reserve(forward.outputs.size());
-  for (const Tensor& y : forward.outputs) origin.push_back(zeros_like(y));
+  for (const Tensor& y : forward.outputs) origin.push_back(detail::filled(y.spec(), 0));
   Trace backward(
       [&](const std::vector<Tensor>& cotangents) {
         return forward.pull_back_once("jvp", cotangents, detail::this_thread().innermost);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "autograd/op/primitives.h"
 #include "core/elements.h"
 #include "devices/kernels/index.h"
 #include "ops/shared/checks.h"
@@ -68,6 +69,16 @@ Tensor integer_points(Scalar first, Scalar last, int64_t count, DType dtype) {
 }
 
 }  // namespace
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  return detail::filled({shape, options.dtype, options.device}, value);
+}
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1, options); }
+
+Tensor full_like(const Tensor& x, Scalar value) { return detail::filled(x.spec(), value); }
+Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
+Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 
 Tensor arange(int64_t count, const TensorOptions& options) {
   require_count("arange", count);

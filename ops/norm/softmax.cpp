@@ -1,7 +1,6 @@
 #include "devices/kernels/softmax.h"
 
-#include <spool/loss.h>
-#include <spool/math.h>
+#include <spool/normalize.h>
 #include <spool/reduce.h>
 
 #include "autograd/tape/sweep.h"

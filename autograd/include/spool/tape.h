@@ -6,7 +6,7 @@
 
 namespace SPOOL_API spool {
 
-/// The result of `Tape::gradient`. spool/derivatives.h scales and clips it.
+/// The result of `Tape::gradient`. spool/clipping.h scales and clips it.
 class Gradients {
  public:
   struct Entry {

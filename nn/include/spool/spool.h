@@ -4,6 +4,7 @@
 #include <spool/arrange.h>
 #include <spool/block.h>
 #include <spool/checkpoint.h>
+#include <spool/clipping.h>
 #include <spool/conv.h>
 #include <spool/derivatives.h>
 #include <spool/fill.h>

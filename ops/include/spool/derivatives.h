@@ -1,8 +1,7 @@
-// Whole derivative matrices, and arithmetic on Gradients. All of it can be differentiated again.
+// Whole derivative matrices. They can be differentiated again.
 #pragma once
 
 #include <spool/function.h>
-#include <spool/tape.h>
 
 namespace SPOOL_API spool {
 
@@ -12,17 +11,5 @@ Function jacobian(const Function& f);
 
 /// `hessian(f)(x)` has the shape of `x` twice, for an `f` of one input and one output element.
 Function hessian(const Function& f);
-
-/// These scale every gradient, those of watched tensors too.
-Gradients& operator*=(Gradients& gradients, double factor);
-Gradients& operator/=(Gradients& gradients, double divisor);
-
-/// The Euclidean norm of all the parameters' gradients together, as a tensor of rank 0. It is
-/// infinite only if a gradient is, or if their dtype cannot hold it.
-Tensor global_norm(const Gradients& gradients);
-
-/// Scales the gradients down so that their `global_norm` is at most `max_norm`, and returns what it
-/// was before. Finite gradients may be of any size.
-Tensor clip_norm(Gradients& gradients, double max_norm);
 
 }  // namespace spool

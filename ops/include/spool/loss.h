@@ -1,14 +1,9 @@
-// Softmax and losses, in f32 and f64.
+// Losses, in f32 and f64.
 #pragma once
 
-#include <spool/tensor.h>
+#include <spool/normalize.h>
 
 namespace SPOOL_API spool {
-
-/// Probabilities along `axis`, or their logarithms, in the shape of `x`. A logit of -inf has
-/// probability 0.
-Tensor softmax(const Tensor& x, int64_t axis = -1);
-Tensor log_softmax(const Tensor& x, int64_t axis = -1);
 
 /// How a loss combines its samples: into a tensor of rank 0, or not at all.
 enum class Reduction : uint8_t { mean, sum, none };

@@ -8,6 +8,11 @@
 
 namespace SPOOL_API spool {
 
+/// Probabilities along `axis`, or their logarithms, in the shape of `x`. A logit of -inf has
+/// probability 0.
+Tensor softmax(const Tensor& x, int64_t axis = -1);
+Tensor log_softmax(const Tensor& x, int64_t axis = -1);
+
 struct BatchNormOptions {
   detail::NamedFields named = {};
   /// -1 for channels-last, 1 for NCHW.
