@@ -1,6 +1,7 @@
 // Draws a tape for Graphviz.
 #include <spool/tape.h>
 
+#include "autograd/op/attributes.h"
 #include "autograd/tape/recording.h"
 #include "core/fail.h"
 
@@ -42,7 +43,9 @@ std::string Tape::to_dot() const {
 
   for (const detail::Node& node : recording_->nodes()) {
     const std::string name = fmt::format("op{}", &node - recording_->nodes().data());
-    dot += fmt::format("  {} [shape=box, label=\"{}\"];\n", name, dot_escaped(node.type->name));
+    const std::string settings = detail::Attributes(*node.type, node.op).text();
+    dot += fmt::format("  {} [shape=box, label=\"{}\"{}];\n", name, dot_escaped(node.type->name),
+                       settings.empty() ? "" : ", tooltip=\"" + dot_escaped(settings) + '"');
     for (const auto& [value, slot] : node.inputs()) {
       if (slot == detail::no_slot || source[slot].empty()) continue;
       dot += fmt::format("  {} -> {} [label=\" {}\"];\n", source[slot], name,

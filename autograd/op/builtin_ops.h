@@ -1,8 +1,6 @@
 #pragma once
 
-#include <spool/op.h>
-
-#include <vector>
+#include "autograd/op/attributes.h"
 
 namespace spool::detail {
 

@@ -92,10 +92,6 @@ unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& typ
 
 }  // namespace
 
-void throw_no_gradient(const char* op) {
-  fail(op, "it has no gradient rule; give the op a backward, or detach its inputs");
-}
-
 void check_call(OpType& type, Inputs inputs) {
   require_registered(type);
   const ThreadState& state = this_thread();

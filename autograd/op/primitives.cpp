@@ -9,7 +9,7 @@
 namespace spool::detail {
 namespace {
 
-struct IdentityOp {
+struct IdentityOp : NoAttributes {
   static constexpr const char* name = "identity";
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
@@ -17,7 +17,7 @@ struct IdentityOp {
   void backward(Backward& call) const { call.add_gradient(0, call.take_grad()); }
 };
 
-struct AccumulateOp {
+struct AccumulateOp : NoAttributes {
   static constexpr const char* name = "accumulate";
   static constexpr unsigned overwritable_inputs = 0b11;
 
@@ -63,6 +63,7 @@ struct FillOp {
   static constexpr const char* name = "full";
   TensorSpec spec;
   uint64_t bits;
+  SPOOL_ATTRIBUTES(spec, bits);
 
   TensorSpec infer(Inputs /*inputs*/) const { return spec; }
   void forward(Forward& call) const {

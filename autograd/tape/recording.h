@@ -48,7 +48,7 @@ struct Gap {
 class SavePlan {
  public:
   SavePlan(const OpType& type, const void* op, uint64_t wanted) : save_(wanted) {
-    type.save(op, save_);
+    if (type.save) type.save(op, save_);
   }
 
   static uint64_t bit(int index) { return Save::bit(index); }

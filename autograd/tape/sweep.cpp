@@ -169,6 +169,9 @@ void Sweep::differentiate(const Node& node) {
   if (!reached) return;
   const ScopedValue blame(this_thread().backward_of, node.type->name);
   if (node.is_watch) return call.add_gradient(0, call.grad());
+  if (!node.type->backward) {
+    fail(node.type->name, "it has no gradient rule; give the op a backward, or detach its inputs");
+  }
   node.type->backward(node.op, call);
   for (const Edge& edge : node.outputs()) {
     if (edge.slot != no_slot) gradients_[edge.slot] = Tensor();

@@ -19,6 +19,9 @@ namespace {
 struct FinishedOutputs {
   const std::vector<Tensor>* outputs;  ///< Valid during apply_op only.
 
+  /// None: the rest of such an op serves its gradient alone.
+  static void list_attributes(const FinishedOutputs& /*op*/, Attributes& /*list*/) {}
+
   std::vector<TensorSpec> infer(Inputs /*inputs*/) const {
     std::vector<TensorSpec> specs;
     specs.reserve(outputs->size());

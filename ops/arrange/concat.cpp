@@ -23,6 +23,7 @@ std::vector<Selection> bands_of(const Shape& whole, int axis, const std::vector<
 struct ConcatOp {
   static constexpr const char* name = "concat";
   int axis;
+  SPOOL_ATTRIBUTES(axis);
 
   TensorSpec infer(Inputs parts) const {
     Ints dims = spliced(parts[0].shape(), axis, 1, 0);
@@ -58,6 +59,7 @@ struct SplitOp {
   static constexpr const char* name = "split";
   int axis;
   std::vector<int64_t> sizes;
+  SPOOL_ATTRIBUTES(axis, sizes);
 
   std::vector<TensorSpec> infer(Inputs inputs) const {
     const Tensor& x = inputs[0];

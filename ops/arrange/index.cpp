@@ -20,6 +20,7 @@ const int64_t* indices_of(const Tensor& indices) {
 struct TakeOp {
   static constexpr const char* name = "take";
   int axis;
+  SPOOL_ATTRIBUTES(axis);
 
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), spliced(inputs[0].shape(), axis, 1, inputs[1].shape()));
@@ -43,6 +44,7 @@ struct ScatterAddOp {
   static constexpr const char* name = "scatter_add";
   static constexpr unsigned overwritable_inputs = 0b1;
   int axis;
+  SPOOL_ATTRIBUTES(axis);
 
   TensorSpec infer(Inputs inputs) const {
     require_number(name, inputs[0]);

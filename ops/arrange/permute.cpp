@@ -15,6 +15,7 @@ namespace {
 struct TransposeOp {
   static constexpr const char* name = "transpose";
   Ints permutation;
+  SPOOL_ATTRIBUTES(permutation);
 
   Ints permuted(const Ints& values) const {
     Ints result;
@@ -48,6 +49,7 @@ struct TransposeOp {
 struct FlipOp {
   static constexpr const char* name = "flip";
   AxisSet axes;
+  SPOOL_ATTRIBUTES(axes);
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
@@ -68,6 +70,7 @@ struct FlipOp {
 struct BroadcastOp {
   static constexpr const char* name = "broadcast_to";
   Shape shape;
+  SPOOL_ATTRIBUTES(shape);
 
   TensorSpec infer(Inputs inputs) const {
     if (broadcast_shapes(name, inputs[0].shape(), shape) != shape) {

@@ -15,6 +15,7 @@ namespace {
 struct ReshapeOp {
   static constexpr const char* name = "reshape";
   Ints wanted;
+  SPOOL_ATTRIBUTES(wanted);
 
   TensorSpec infer(Inputs inputs) const {
     const Tensor& x = inputs[0];

@@ -15,6 +15,7 @@ struct SliceOp {
   static constexpr const char* name = "slice";
   Selection selection;
   bool may_share = true;
+  SPOOL_ATTRIBUTES(selection, may_share);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), selection.shape); }
   void forward(Forward& call) const {
@@ -33,6 +34,7 @@ struct PadOp {
   Selection selection;
   Shape whole;
   Scalar value = 0;
+  SPOOL_ATTRIBUTES(selection, whole, value);
 
   TensorSpec infer(Inputs inputs) const {
     element_bits(name, value, inputs[0].dtype());
@@ -57,6 +59,7 @@ struct SliceUpdateOp {
   static constexpr const char* name = "slice_update";
   static constexpr unsigned overwritable_inputs = 0b1;
   Selection selection;
+  SPOOL_ATTRIBUTES(selection);
 
   TensorSpec infer(Inputs inputs) const {
     require_same_dtype(name, inputs[0], inputs[1]);

@@ -16,6 +16,7 @@ struct Selection {
   Shape shape;
   Ints strides;
   int64_t offset = 0;
+  SPOOL_ATTRIBUTES(shape, strides, offset);
 };
 
 /// The block of `whole` with extents `part` that begins at `starts`. No steps means steps of 1.

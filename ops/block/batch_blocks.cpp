@@ -10,6 +10,12 @@
 
 namespace spool {
 namespace detail {
+
+template <>
+struct FieldsOf<Margin> {
+  SPOOL_ATTRIBUTES(before, after);
+};
+
 namespace {
 
 /// The two tensors of a block op, and how they correspond.
@@ -18,6 +24,7 @@ struct BlockPairing {
   Shape spatial;
   Ints block;
   Margins margins;  ///< What the spatial tensor lacks of whole blocks.
+  SPOOL_ATTRIBUTES(batched, spatial, block, margins);
 };
 
 /// Copies the elements that both tensors of a pairing have. That is one box of the index space
@@ -117,6 +124,7 @@ template <bool to_space>
 struct BatchBlockOp {
   static constexpr const char* name = to_space ? "batch_to_space" : "space_to_batch";
   BlockPairing pairing;
+  SPOOL_ATTRIBUTES(pairing);
 
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), to_space ? pairing.spatial : pairing.batched);

@@ -69,6 +69,7 @@ struct GeluGradOp : BinaryOp<GeluGradOp, BinaryFn::gelu_grad> {
 struct LeakyOp : BinaryOp<LeakyOp, BinaryFn::leaky> {
   static constexpr const char* name = "leaky_relu";
   double slope;
+  SPOOL_ATTRIBUTES(slope);
 
   void forward(Forward& call) const { forward_binary(call, BinaryFn::leaky, {slope}); }
   void save(Save& call) const { call.input(1); }

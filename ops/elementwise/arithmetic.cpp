@@ -119,6 +119,7 @@ struct TiesOp : BinaryOp<TiesOp, BinaryFn::tie> {
 struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
   static constexpr const char* name = "weighted_sum";
   std::array<double, 2> weights;
+  SPOOL_ATTRIBUTES(weights);
 
   void forward(Forward& call) const { forward_binary(call, BinaryFn::weighted_sum, weights); }
   Tensor gradient(Tensor dy, const Backward& /*call*/, int input) const {

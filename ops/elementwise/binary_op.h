@@ -11,7 +11,7 @@ void forward_binary(Forward& call, kernels::BinaryFn fn, std::array<double, 2> w
 
 /// `Rule` adds a name, `save`, and `gradient(dy, call, input)` in the output's shape.
 template <class Rule, kernels::BinaryFn fn, Takes takes = Takes::floats>
-struct BinaryOp {
+struct BinaryOp : NoAttributes {
   static constexpr unsigned overwritable_inputs = 0b11;
 
   TensorSpec infer(Inputs inputs) const { return infer_binary(Rule::name, takes, inputs); }

@@ -12,6 +12,7 @@ namespace {
 struct CastOp {
   static constexpr const char* name = "cast";
   DType dtype;
+  SPOOL_ATTRIBUTES(dtype);
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), dtype, inputs[0].device()}; }
 
@@ -33,6 +34,7 @@ struct CastOp {
 struct TransferOp {
   static constexpr const char* name = "to";
   Device device;
+  SPOOL_ATTRIBUTES(device);
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), inputs[0].dtype(), device}; }
 

@@ -9,7 +9,7 @@ namespace detail {
 namespace {
 
 template <kernels::BinaryFn fn>
-struct CompareOp {
+struct CompareOp : NoAttributes {
   static constexpr const char* name = fn == kernels::BinaryFn::equal       ? "equal"
                                       : fn == kernels::BinaryFn::not_equal ? "not_equal"
                                       : fn == kernels::BinaryFn::less      ? "less"
@@ -28,7 +28,7 @@ using NotEqualOp = CompareOp<kernels::BinaryFn::not_equal>;
 using LessOp = CompareOp<kernels::BinaryFn::less>;
 using LessEqualOp = CompareOp<kernels::BinaryFn::less_equal>;
 
-struct WhereOp {
+struct WhereOp : NoAttributes {
   static constexpr const char* name = "where";
   static constexpr unsigned overwritable_inputs = 0b110;
 
@@ -65,6 +65,7 @@ struct ClampOp {
   static constexpr const char* name = "clamp";
   Scalar low;
   Scalar high;
+  SPOOL_ATTRIBUTES(low, high);
 
   TensorSpec infer(Inputs inputs) const {
     require_number(name, inputs[0]);
@@ -76,10 +77,14 @@ struct ClampOp {
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
-    const auto bound = [&](Scalar value) {
-      return scalar_like(name, value, x.dtype(), x.device());
+    const auto limit = [&](kernels::BinaryFn fn, const void* values, Scalar value) {
+      const Tensor bound = scalar_like(name, value, x.dtype(), x.device());
+      const auto walk = kernels::broadcast_walk(x.shape(), x.shape(), bound.shape());
+      kernels::launch(x.device(), kernels::Binary{fn, x.dtype(), walk, values, data_of(bound),
+                                                  call.output_data()});
     };
-    call.set_output(0, minimum(maximum(x, bound(low)), bound(high)));
+    limit(kernels::BinaryFn::maximum, data_of(x), low);
+    limit(kernels::BinaryFn::minimum, call.output_data(), high);
   }
 
   void save(Save& call) const {

@@ -17,7 +17,7 @@ using kernels::UnaryFn;
 enum class Keeps : uint8_t { nothing, input, output };
 
 template <class Rule, UnaryFn fn, Keeps keeps, Takes takes = Takes::floats>
-struct UnaryOp {
+struct UnaryOp : NoAttributes {
   static constexpr unsigned overwritable_inputs = 0b1;
 
   TensorSpec infer(Inputs inputs) const {

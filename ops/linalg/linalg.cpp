@@ -136,6 +136,7 @@ struct SolveOp {
   double epsilon = f64_epsilon / 64;
   /// Whether b is a cotangent, whose zeros must give zeros with any matrix.
   bool is_gradient = true;
+  SPOOL_ATTRIBUTES(caller, epsilon, is_gradient);
 
   TensorSpec infer(Inputs inputs) const { return inputs[1].spec(); }
 
@@ -184,6 +185,7 @@ Tensor identity_like(const Tensor& a) { return eye(a.dim(-1), {.dtype = DType::f
 struct CholeskyOp {
   static constexpr const char* name = "cholesky";
   double epsilon;
+  SPOOL_ATTRIBUTES(epsilon);
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
@@ -220,6 +222,7 @@ struct CholeskyOp {
 struct LogdetOp {
   static constexpr const char* name = "logdet";
   double epsilon;
+  SPOOL_ATTRIBUTES(epsilon);
 
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), batch_dims(inputs[0].shape()));

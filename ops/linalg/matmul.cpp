@@ -22,6 +22,7 @@ struct MatmulOp {
   bool fuse_relu = false;
   bool masked = false;
   Precision precision = Precision::f32;
+  SPOOL_ATTRIBUTES(transpose_a, transpose_b, fuse_relu, masked, precision);
 
   TensorSpec infer(Inputs inputs) const {
     const Tensor& a = inputs[0];

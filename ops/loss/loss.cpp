@@ -34,6 +34,7 @@ void launch_cross_entropy(Forward& call, double smoothing) {
 struct CrossEntropyGradOp {
   static constexpr const char* name = "cross_entropy_grad";
   double smoothing;
+  SPOOL_ATTRIBUTES(smoothing);
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
   void forward(Forward& call) const { launch_cross_entropy(call, smoothing); }
@@ -51,6 +52,7 @@ struct CrossEntropyGradOp {
 struct CrossEntropyOp {
   static constexpr const char* name = "cross_entropy";
   double smoothing;
+  SPOOL_ATTRIBUTES(smoothing);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), inputs[1].shape()); }
   void forward(Forward& call) const { launch_cross_entropy(call, smoothing); }

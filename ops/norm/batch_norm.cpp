@@ -37,6 +37,7 @@ struct MomentsOp {
   enum Output { mean, variance, deviation };
   int axis;
   double eps;
+  SPOOL_ATTRIBUTES(axis, eps);
 
   std::array<TensorSpec, 3> infer(Inputs inputs) const {
     const TensorSpec per_channel = with_shape(inputs[0].spec(), inputs[0].dim(axis));
@@ -78,6 +79,7 @@ struct Normalization {
   double eps;
   bool relu;
   Spread kind;
+  SPOOL_ATTRIBUTES(axis, eps, relu, kind);
 
   bool has_batch_statistics() const { return kind == Spread::own_deviation; }
 
@@ -110,6 +112,10 @@ struct BatchNormGradOp : Normalization {
   static constexpr const char* name = "batch_norm_grad";
   static constexpr unsigned overwritable_inputs = 1U << dy;
   bool wants_dx;
+
+  static void list_attributes(const BatchNormGradOp& op, Attributes& list) {
+    list.add_each("normalization, wants_dx", Normalization{op}, op.wants_dx);
+  }
 
   std::array<TensorSpec, 3> infer(Inputs inputs) const {
     return {wants_dx ? inputs[x].spec() : with_shape(inputs[x].spec(), 0), inputs[scale].spec(),

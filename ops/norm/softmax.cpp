@@ -18,6 +18,7 @@ struct SoftmaxGradOp {
   static constexpr unsigned overwritable_inputs = 0b10;
   int axis;
   bool is_log;
+  SPOOL_ATTRIBUTES(axis, is_log);
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
@@ -46,6 +47,7 @@ template <bool is_log>
 struct SoftmaxOp {
   static constexpr const char* name = is_log ? "log_softmax" : "softmax";
   int64_t axis;
+  SPOOL_ATTRIBUTES(axis);
 
   TensorSpec infer(Inputs inputs) const {
     require_float(name, inputs[0]);

@@ -24,6 +24,7 @@ struct RandomOp {
   std::array<double, 2> parameters;
   uint64_t key;
   uint64_t draw;
+  SPOOL_ATTRIBUTES(spec, distribution, parameters, key, draw);
 
   TensorSpec infer(Inputs /*inputs*/) const { return spec; }
 

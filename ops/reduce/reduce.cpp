@@ -43,6 +43,7 @@ struct SumOp {
   static constexpr const char* name = averages ? "mean" : "sum";
   AxisSet axes;
   bool keepdims;
+  SPOOL_ATTRIBUTES(axes, keepdims);
 
   TensorSpec infer(Inputs inputs) const {
     (averages ? require_float : require_number)(name, inputs[0]);
@@ -78,6 +79,7 @@ struct ExtremeOp {
   static constexpr const char* name = fn == ReduceFn::max ? "max" : "min";
   AxisSet axes;
   bool keepdims;
+  SPOOL_ATTRIBUTES(axes, keepdims);
 
   TensorSpec infer(Inputs inputs) const {
     require_elements(name, inputs[0], axes);
@@ -107,6 +109,7 @@ struct ArgExtremeOp {
   static constexpr const char* name = fn == ReduceFn::argmax ? "argmax" : "argmin";
   int64_t axis;
   bool keepdims;
+  SPOOL_ATTRIBUTES(axis, keepdims);
 
   TensorSpec infer(Inputs inputs) const {
     const AxisSet axes(name, axis, inputs[0].rank());
@@ -127,6 +130,7 @@ struct CumsumOp {
   static constexpr const char* name = "cumsum";
   int axis;
   bool reverse;
+  SPOOL_ATTRIBUTES(axis, reverse);
 
   TensorSpec infer(Inputs inputs) const {
     require_number(name, inputs[0]);

@@ -37,6 +37,12 @@ class AxisSet {
     return product;
   }
 
+  static void list_attributes(const AxisSet& self, Attributes& list) {
+    for (int axis = 0; axis < max_rank; ++axis) {
+      if (self.contains(axis)) list.add("axes", axis);
+    }
+  }
+
  private:
   unsigned bits_ = 0;
 };

@@ -27,6 +27,7 @@ struct ConvPlan {
   int64_t groups;
   Precision precision;
   bool masked = false;
+  SPOOL_ATTRIBUTES(at, filter_shape, groups, precision, masked);
 
   ConvPlan for_gradient() const { return {at, filter_shape, groups, precision, true}; }
   Tensor output(const Tensor& x, const Tensor& filter) const;
@@ -65,6 +66,7 @@ struct ConvOp {
   static constexpr const char* name = "conv";
   ConvPlan plan;
   bool fuses_relu = false;
+  SPOOL_ATTRIBUTES(plan, fuses_relu);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.output); }
 
@@ -103,6 +105,7 @@ struct ConvInputGradOp {
   static constexpr const char* name = "conv_input_grad";
   static constexpr unsigned overwritable_inputs = 0b100;
   ConvPlan plan;
+  SPOOL_ATTRIBUTES(plan);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.input); }
 
@@ -137,6 +140,7 @@ struct ConvInputGradOp {
 struct ConvFilterGradOp {
   static constexpr const char* name = "conv_filter_grad";
   ConvPlan plan;
+  SPOOL_ATTRIBUTES(plan);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.filter_shape); }
 

@@ -19,6 +19,7 @@ struct WinnerRouteOp {
   static constexpr const char* name = "max_pool_grad";
   KernelWindow at;
   RouteDirection direction;
+  SPOOL_ATTRIBUTES(at, direction);
 
   bool to_input() const { return direction == RouteDirection::to_input; }
   TensorSpec infer(Inputs inputs) const {
@@ -44,6 +45,7 @@ struct MaxPoolOp {
   KernelWindow at;
   Nans nans;
   bool with_winners;
+  SPOOL_ATTRIBUTES(at, nans, with_winners);
 
   std::array<TensorSpec, 2> infer(Inputs inputs) const {
     return {with_shape(inputs[0].spec(), at.output),
@@ -68,6 +70,14 @@ struct WinnerIndexOp {
   kernels::WinnerIndex translation;
   Shape shape;
 
+  static void list_attributes(const WinnerIndexOp& self, Attributes& list) {
+    const auto& [direction, op, window, channels, run, inputs, outputs, from, to] =
+        self.translation;
+    list.add_each("direction, op, window, channels, channel_window, input_strides, output_strides",
+                  direction, op, window, channels, run, inputs, outputs);
+    list.add("shape", self.shape);
+  }
+
   TensorSpec infer(Inputs inputs) const {
     const bool to_index = translation.direction == IndexDirection::to_index;
     return {shape, to_index ? DType::i64 : kernels::winner_dtype(translation.window),
@@ -87,6 +97,7 @@ struct AvgPoolOp {
   static constexpr const char* name = adjoint ? "avg_pool_grad" : "avg_pool";
   KernelWindow at;
   bool count_padding;
+  SPOOL_ATTRIBUTES(at, count_padding);
 
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), adjoint ? at.input : at.output);

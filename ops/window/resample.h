@@ -10,11 +10,17 @@
 
 namespace spool::detail {
 
+template <>
+struct FieldsOf<kernels::PixelPositions> {
+  SPOOL_ATTRIBUTES(start, step, denominator);
+};
+
 /// One spatial dim's change of size.
 struct AxisResize {
   int axis;
   int64_t from;
   int64_t to;
+  SPOOL_ATTRIBUTES(axis, from, to);
 };
 
 /// A linear map along one axis, or its adjoint; each is the other's gradient.
@@ -24,6 +30,7 @@ struct ResampleOp {
   kernels::ResampleFn fn;
   kernels::PixelPositions positions = {};
   bool adjoint = false;
+  SPOOL_ATTRIBUTES(resize, fn, positions, adjoint);
 
   TensorSpec infer(Inputs inputs) const {
     Ints dims = inputs[0].shape();

@@ -1,16 +1,28 @@
 // Window kernels are channels-last. This is the way there and back for any other layout.
 #pragma once
 
+#include "autograd/op/attributes.h"
 #include "devices/kernels/pool.h"
 #include "ops/window/window_geometry.h"
 
 namespace spool::detail {
+
+template <>
+struct FieldsOf<kernels::WindowAxis> {
+  SPOOL_ATTRIBUTES(input_size, output_size, size, stride, dilation, pad_before, pad_after);
+};
+
+template <>
+struct FieldsOf<kernels::Window> {
+  SPOOL_ATTRIBUTES(batch, axes);
+};
 
 /// A geometry as the kernels see it, which is all that a window op has to remember.
 struct KernelWindow {
   kernels::Window window;
   Shape input;
   Shape output;
+  SPOOL_ATTRIBUTES(window, input, output);
 };
 
 /// A fully known geometry, and the differentiable moves between its layout and the kernels'.

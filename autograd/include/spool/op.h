@@ -20,6 +20,7 @@ namespace SPOOL_API spool {
 using Inputs = std::span<const Tensor>;
 
 namespace detail {
+class Attributes;
 struct Edge;
 struct OpType;
 class SavePlan;
@@ -151,46 +152,47 @@ struct OpType {
   const char* name;
   std::size_t size;
   std::size_t alignment;
-  unsigned overwritable_inputs;
-  void (*copy)(void* place, const void* op);
-  void (*destroy)(void* op);
-  void (*forward)(const void* op, Forward& call);
-  void (*save)(const void* op, Save& call);
-  void (*backward)(const void* op, Backward& call);
-  bool registered;
+  unsigned overwritable_inputs = 0;
+  bool registered = false;
+  void (*copy)(void* place, const void* op) = nullptr;
+  void (*destroy)(void* op) = nullptr;
+  // Each of the rest is null for an op that lacks the member.
+  void (*forward)(const void* op, Forward& call) = nullptr;
+  void (*save)(const void* op, Save& call) = nullptr;
+  void (*backward)(const void* op, Backward& call) = nullptr;
+  void (*list_attributes)(const void* op, Attributes& list) = nullptr;
+
+  constexpr bool is_built_in() const { return list_attributes != nullptr; }
 };
 
-[[noreturn]] void throw_no_gradient(const char* op);
-
 template <class Op>
-constexpr unsigned overwritable_inputs_of() {
+constexpr OpType make_op_type() {
+  OpType type{Op::name, sizeof(Op), alignof(Op)};
   if constexpr (requires { Op::overwritable_inputs; }) {
-    return Op::overwritable_inputs;
-  } else {
-    return 0;
+    type.overwritable_inputs = Op::overwritable_inputs;
   }
+  type.copy = [](void* place, const void* op) { new (place) Op(*static_cast<const Op*>(op)); };
+  type.destroy = [](void* op) { static_cast<Op*>(op)->~Op(); };
+  type.forward = [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); };
+  if constexpr (requires { &Op::save; }) {
+    type.save = [](const void* op, Save& call) { static_cast<const Op*>(op)->save(call); };
+  }
+  if constexpr (requires { &Op::backward; }) {
+    type.backward = [](const void* op, Backward& call) {
+      static_cast<const Op*>(op)->backward(call);
+    };
+  }
+  if constexpr (requires(const Op& op, Attributes& list) { Op::list_attributes(op, list); }) {
+    type.registered = true;
+    type.list_attributes = [](const void* op, Attributes& list) {
+      Op::list_attributes(*static_cast<const Op*>(op), list);
+    };
+  }
+  return type;
 }
 
 template <class Op>
-inline constinit OpType op_type = {
-    Op::name,
-    sizeof(Op),
-    alignof(Op),
-    overwritable_inputs_of<Op>(),
-    [](void* place, const void* op) { new (place) Op(*static_cast<const Op*>(op)); },
-    [](void* op) { static_cast<Op*>(op)->~Op(); },
-    [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); },
-    []([[maybe_unused]] const void* op, [[maybe_unused]] Save& call) {
-      if constexpr (requires { &Op::save; }) static_cast<const Op*>(op)->save(call);
-    },
-    []([[maybe_unused]] const void* op, [[maybe_unused]] Backward& call) {
-      if constexpr (requires { &Op::backward; }) {
-        static_cast<const Op*>(op)->backward(call);
-      } else {
-        throw_no_gradient(Op::name);
-      }
-    },
-    false};
+inline constinit OpType op_type = make_op_type<Op>();
 
 void register_op_type(OpType& type);
 void check_call(OpType& type, Inputs inputs);

@@ -47,7 +47,7 @@ TEST_CASE("a tape draws itself, and names stay text") {
   leaf0 [label="a\"b\\N&amp;lt;"];
   op0 [shape=box, label="exp"];
   leaf0 -> op0 [label=" f32[2]"];
-  op1 [shape=box, label="sum"];
+  op1 [shape=box, label="sum", tooltip="axes=0 keepdims=0"];
   op0 -> op1 [label=" f32[2]"];
 }
 )");
