@@ -1,6 +1,5 @@
 #include <spool/dtype.h>
 
-#include <array>
 #include <bit>
 
 #include "core/elements.h"
@@ -10,10 +9,10 @@ namespace spool {
 
 static_assert(std::endian::native == std::endian::little, "Spool needs a little-endian machine");
 
-std::string to_string(DType dtype) {
-  constexpr std::array names{"f32", "f64", "f16", "bf16", "i32", "i64", "u8", "bool"};
-  const auto index = static_cast<std::size_t>(dtype);
-  return index < names.size() ? names[index] : "unknown";
+std::string to_string(DType dtype) { return detail::traits_of(dtype).name; }
+
+void detail::throw_unexpected_dtype(DType dtype, const char* expected) {
+  fail("kernel", "it takes {}, but was given dtype {}", expected, dtype);
 }
 
 uint64_t detail::element_bits(std::string_view subject, Scalar value, DType dtype) {

@@ -88,31 +88,36 @@ SPOOL_HD To convert(From value) {
   }
 }
 
-// Each visit_* calls `visitor(T{})` for the dtype's element type. Ops refuse other dtypes first.
+[[noreturn]] SPOOL_API void throw_unexpected_dtype(DType dtype, const char* expected);
+
+/// Calls `visitor(T{})` for the dtype's element type, or throws if `takes` refuses the dtype.
+template <bool (*takes)(DType), class Visitor>
+decltype(auto) visit_dtype(DType dtype, const char* expected, Visitor& visitor) {
+#define SPOOL_ROW(id, name, T, size, kind)               \
+  case DType::id:                                        \
+    static_assert(sizeof(T) == (size));                  \
+    if constexpr (takes(DType::id)) return visitor(T()); \
+    break;
+  switch (dtype) { SPOOL_DTYPES(SPOOL_ROW) }
+#undef SPOOL_ROW
+  throw_unexpected_dtype(dtype, expected);
+}
 
 template <class Visitor>
 decltype(auto) visit_float(DType dtype, Visitor&& visitor) {
-  return dtype == DType::f32 ? visitor(float{}) : visitor(double{});
+  return visit_dtype<is_full_float>(dtype, "f32 or f64", visitor);
 }
 
 template <class Visitor>
 decltype(auto) visit_number(DType dtype, Visitor&& visitor) {
-  switch (dtype) {
-    case DType::i32: return visitor(int32_t{});
-    case DType::i64: return visitor(int64_t{});
-    case DType::u8: return visitor(uint8_t{});
-    default: return visit_float(dtype, visitor);
-  }
+  return visit_dtype<is_number>(dtype, "f32, f64 or an integer", visitor);
 }
+
+constexpr bool is_any(DType /*dtype*/) { return true; }
 
 template <class Visitor>
 decltype(auto) visit_any(DType dtype, Visitor&& visitor) {
-  switch (dtype) {
-    case DType::f16: return visitor(Half{});
-    case DType::bf16: return visitor(BFloat16{});
-    case DType::boolean: return visitor(bool{});
-    default: return visit_number(dtype, visitor);
-  }
+  return visit_dtype<is_any>(dtype, "a value of DType", visitor);
 }
 
 /// For kernels that only move elements: an unsigned integer of the dtype's size.

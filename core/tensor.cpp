@@ -82,15 +82,10 @@ T Tensor::read_only() const {
   return to_vector<T>().front();
 }
 
-#define SPOOL_INSTANTIATE_READERS(T)                   \
+#define SPOOL_INSTANTIATE_READERS(id, name, T, ...)    \
   template std::vector<T> Tensor::read_all<T>() const; \
   template T Tensor::read_only<T>() const;
-SPOOL_INSTANTIATE_READERS(float)
-SPOOL_INSTANTIATE_READERS(double)
-SPOOL_INSTANTIATE_READERS(int32_t)
-SPOOL_INSTANTIATE_READERS(int64_t)
-SPOOL_INSTANTIATE_READERS(uint8_t)
-SPOOL_INSTANTIATE_READERS(bool)
+SPOOL_NATIVE_DTYPES(SPOOL_INSTANTIATE_READERS)
 #undef SPOOL_INSTANTIATE_READERS
 
 std::string to_string(const TensorSpec& spec) {

@@ -152,7 +152,7 @@ kernels::Path run_masked(const kernels::Matmul& matmul) {
 
 kernels::Path run_masked(const kernels::Conv& conv) {
   if (!element_routines(conv.dtype)) return kernels::declined;
-  return conv.dtype == DType::f32 ? run_masked_conv<float>(conv) : run_masked_conv<double>(conv);
+  return detail::visit_float(conv.dtype, [&]<class T>(T) { return run_masked_conv<T>(conv); });
 }
 
 }  // namespace spool::cpu

@@ -42,17 +42,18 @@ PassNames names_for(kernels::ConvPass pass) {
 }
 
 void set_data_type(Descriptor& descriptor, Descriptor::Name name, DType dtype) {
-  const cudnnDataType_t type = dtype == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  const cudnnDataType_t type = detail::visit_float(dtype, []<class T>(T) {
+    return std::is_same_v<T, float> ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+  });
   descriptor.set(name, CUDNN_TYPE_DATA_TYPE, 1, &type);
 }
 
 void set_factor(Descriptor& descriptor, Descriptor::Name name, DType dtype, double factor) {
-  const auto narrow = static_cast<float>(factor);
-  if (dtype == DType::f64) {
-    descriptor.set(name, CUDNN_TYPE_DOUBLE, 1, &factor);
-  } else {
-    descriptor.set(name, CUDNN_TYPE_FLOAT, 1, &narrow);
-  }
+  detail::visit_float(dtype, [&]<class T>(T) {
+    const auto value = static_cast<T>(factor);
+    descriptor.set(name, std::is_same_v<T, float> ? CUDNN_TYPE_FLOAT : CUDNN_TYPE_DOUBLE, 1,
+                   &value);
+  });
 }
 
 void set_handle(Descriptor& descriptor, Descriptor::Name name, const PlanTarget& target) {

@@ -50,12 +50,7 @@ class NvidiaLibraries final : public Libraries {
   }
 
   void gemm(const Gemm& product) override {
-    if (product.dtype == DType::f64) {
-      gemm_of<double>(product, CUDA_R_64F, CUBLAS_COMPUTE_64F);
-    } else {
-      gemm_of<float>(product, CUDA_R_32F,
-                     product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F);
-    }
+    detail::visit_float(product.dtype, [&]<class T>(T) { gemm_of<T>(product); });
   }
 
   bool convolve(const ConvProblem& problem, const ConvBuffers& buffers) override {
@@ -68,7 +63,10 @@ class NvidiaLibraries final : public Libraries {
   static constexpr std::size_t cublas_workspace_bytes = std::size_t{32} << 20;
 
   template <class T>
-  void gemm_of(const Gemm& product, cudaDataType type, cublasComputeType_t precision) {
+  void gemm_of(const Gemm& product) {
+    constexpr bool is_f32 = std::is_same_v<T, float>;
+    const cudaDataType type = is_f32 ? CUDA_R_32F : CUDA_R_64F;
+    const auto f32_precision = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     const T one = 1;
     const T zero = 0;
     const Gemm::Input& a = product.a;
@@ -78,7 +76,7 @@ class NvidiaLibraries final : public Libraries {
         &one, a.data, type, a.leading_dim, a.batch_stride,                                 //
         b.data, type, b.leading_dim, b.batch_stride,                                       //
         &zero, product.c, type, product.m, product.m * product.n,                          //
-        product.batch, precision, CUBLAS_GEMM_DEFAULT);
+        product.batch, is_f32 ? f32_precision : CUBLAS_COMPUTE_64F, CUBLAS_GEMM_DEFAULT);
     check_cublas(status, "a cuBLAS matrix product");
   }
 

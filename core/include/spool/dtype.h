@@ -11,39 +11,71 @@ namespace SPOOL_API spool {
 /// An element type. f16 and bf16 can be stored, moved and cast, but not computed with.
 enum class DType : uint8_t { f32, f64, f16, bf16, i32, i64, u8, boolean };
 
+// The table of dtypes: ROW(enumerator, name, element type, bytes, kind). The first part has those
+// whose element is a type of the language.
+#define SPOOL_NATIVE_DTYPES(ROW)         \
+  ROW(f32, "f32", float, 4, full_float)  \
+  ROW(f64, "f64", double, 8, full_float) \
+  ROW(i32, "i32", int32_t, 4, integer)   \
+  ROW(i64, "i64", int64_t, 8, integer)   \
+  ROW(u8, "u8", uint8_t, 1, integer)     \
+  ROW(boolean, "bool", bool, 1, boolean)
+#define SPOOL_DTYPES(ROW)              \
+  SPOOL_NATIVE_DTYPES(ROW)             \
+  ROW(f16, "f16", Half, 2, half_float) \
+  ROW(bf16, "bf16", BFloat16, 2, half_float)
+
+namespace detail {
+
+struct DTypeTraits {
+  const char* name;
+  int64_t size;
+  enum Kind : uint8_t { full_float, half_float, integer, boolean, unknown } kind;
+};
+
+constexpr DTypeTraits traits_of(DType dtype) {
+#define SPOOL_ROW(id, name, T, size, kind) \
+  case DType::id: return {name, size, DTypeTraits::kind};
+  switch (dtype) { SPOOL_DTYPES(SPOOL_ROW) }
+#undef SPOOL_ROW
+  return {"unknown", 1, DTypeTraits::unknown};
+}
+
+constexpr bool is_full_float(DType type) { return traits_of(type).kind == DTypeTraits::full_float; }
+constexpr bool is_half_float(DType type) { return traits_of(type).kind == DTypeTraits::half_float; }
+/// Whether it has arithmetic.
+constexpr bool is_number(DType type) {
+  return is_full_float(type) || traits_of(type).kind == DTypeTraits::integer;
+}
+
+template <class T>
+struct DTypeOf {};
+#define SPOOL_ROW(id, name, T, ...) \
+  template <>                       \
+  struct DTypeOf<T> : std::integral_constant<DType, DType::id> {};
+SPOOL_NATIVE_DTYPES(SPOOL_ROW)
+#undef SPOOL_ROW
+
+}  // namespace detail
+
 /// "f32", "i64", "bool" and so on.
 std::string to_string(DType dtype);
 
 /// Bytes per element.
-constexpr int64_t size_of(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-    case DType::i64: return 8;
-    case DType::f32:
-    case DType::i32: return 4;
-    case DType::f16:
-    case DType::bf16: return 2;
-    default: return 1;
-  }
-}
+constexpr int64_t size_of(DType dtype) { return detail::traits_of(dtype).size; }
 
 /// True for f32, f64, f16 and bf16: the dtypes that carry gradients.
-constexpr bool is_floating(DType dtype) { return dtype <= DType::bf16; }
+constexpr bool is_floating(DType dtype) {
+  return detail::is_full_float(dtype) || detail::is_half_float(dtype);
+}
 
-/// A C++ type that is the element of some dtype.
+/// A C++ type that is the element of some dtype: float, double, int32_t, int64_t, uint8_t or bool.
 template <class T>
-concept Element =
-    std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int32_t> ||
-    std::is_same_v<T, int64_t> || std::is_same_v<T, uint8_t> || std::is_same_v<T, bool>;
+concept Element = requires { detail::DTypeOf<T>::value; };
 
 /// The dtype whose elements are `T`.
 template <Element T>
-inline constexpr DType dtype_of = std::is_same_v<T, float>     ? DType::f32
-                                  : std::is_same_v<T, double>  ? DType::f64
-                                  : std::is_same_v<T, int32_t> ? DType::i32
-                                  : std::is_same_v<T, int64_t> ? DType::i64
-                                  : std::is_same_v<T, uint8_t> ? DType::u8
-                                                               : DType::boolean;
+inline constexpr DType dtype_of = detail::DTypeOf<T>::value;
 
 /// Any C++ number, kept exactly until it meets a dtype. An integer or bool dtype refuses a value
 /// that it cannot hold, such as 0.5.

@@ -59,16 +59,16 @@ void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
 
 kernels::Path run_tuned(const kernels::Cast& cast) {
   if (cast.count < fewest_tuned_elements) return kernels::declined;
-  const bool shortens = size_of(cast.to) == 2;
+  const bool shortens = detail::is_half_float(cast.to);
   const ElementRoutines* routines = element_routines(shortens ? cast.from : cast.to);
   if (!routines) return kernels::declined;
   if (shortens) return run_map(routines->to_short[cast.to == DType::bf16], 1, cast);
-  if (size_of(cast.from) == 2)
+  if (detail::is_half_float(cast.from))
     return run_map(routines->from_short[cast.from == DType::bf16], 1, cast);
-  if (size_of(cast.from) == 1) return run_map(routines->from_bytes, 1, cast);
-  const DType other_float = cast.to == DType::f32 ? DType::f64 : DType::f32;
-  return cast.from == other_float ? run_map(routines->from_other_float, 1, cast)
-                                  : kernels::declined;
+  if (cast.from == DType::u8 || cast.from == DType::boolean)
+    return run_map(routines->from_bytes, 1, cast);
+  if (!detail::is_full_float(cast.from) || cast.from == cast.to) return kernels::declined;
+  return run_map(routines->from_other_float, 1, cast);
 }
 
 kernels::Path run_tuned(const kernels::Unary& unary) {
