@@ -15,42 +15,47 @@
 
 namespace spool::kernels {
 
-struct Fill;
-struct Cast;
-struct Unary;
-struct Binary;
-struct Select;
-struct Copy;
-struct Reduce;
-struct Scan;
-struct CheckIndices;
-struct Gather;
-struct ScatterAdd;
-struct Iota;
-struct Softmax;
-struct SoftmaxGrad;
-struct CrossEntropy;
-struct Moments;
-struct Normalize;
-struct NormalizeGrad;
-struct RunningMoments;
-struct Matmul;
-struct Conv;
-struct MaxPool;
-struct WinnerRoute;
-struct WinnerIndex;
-struct AvgPool;
-struct Resample;
-struct Random;
-struct Update;
+/// Every descriptor in devices/kernels. Each needs a `portable::run`.
+#define SPOOL_KERNEL_TYPES(ROW) \
+  ROW(Fill)                     \
+  ROW(Cast)                     \
+  ROW(Unary)                    \
+  ROW(Binary)                   \
+  ROW(Select)                   \
+  ROW(Copy)                     \
+  ROW(Reduce)                   \
+  ROW(Scan)                     \
+  ROW(CheckIndices)             \
+  ROW(Gather)                   \
+  ROW(ScatterAdd)               \
+  ROW(Iota)                     \
+  ROW(Softmax)                  \
+  ROW(SoftmaxGrad)              \
+  ROW(CrossEntropy)             \
+  ROW(Moments)                  \
+  ROW(Normalize)                \
+  ROW(NormalizeGrad)            \
+  ROW(RunningMoments)           \
+  ROW(Matmul)                   \
+  ROW(Conv)                     \
+  ROW(MaxPool)                  \
+  ROW(WinnerRoute)              \
+  ROW(WinnerIndex)              \
+  ROW(AvgPool)                  \
+  ROW(Resample)                 \
+  ROW(Random)                   \
+  ROW(Update)
 
-using Kernel =
-    std::variant<const Fill*, const Cast*, const Unary*, const Binary*, const Select*, const Copy*,
-                 const Reduce*, const Scan*, const CheckIndices*, const Gather*, const ScatterAdd*,
-                 const Softmax*, const SoftmaxGrad*, const CrossEntropy*, const Moments*,
-                 const Normalize*, const NormalizeGrad*, const Matmul*, const Conv*, const MaxPool*,
-                 const WinnerRoute*, const WinnerIndex*, const AvgPool*, const Resample*,
-                 const Random*, const Update*, const Iota*, const RunningMoments*>;
+#define SPOOL_ROW(Descriptor) struct Descriptor;
+SPOOL_KERNEL_TYPES(SPOOL_ROW)
+#undef SPOOL_ROW
+
+/// `Lead` takes up the comma before the first row.
+template <class Lead, class... Descriptors>
+using PointerToOneOf = std::variant<const Descriptors*...>;
+#define SPOOL_ROW(Descriptor) , Descriptor
+using Kernel = PointerToOneOf<void SPOOL_KERNEL_TYPES(SPOOL_ROW)>;
+#undef SPOOL_ROW
 
 /// Names the code that ran a kernel, such as "portable" or "winograd". A string literal.
 using Path = const char*;

@@ -20,34 +20,9 @@ using Executor = cuda::GpuExecutor;
 using Executor = HostExecutor;
 #endif
 
-void run(const Executor& executor, const kernels::Fill& kernel);
-void run(const Executor& executor, const kernels::Cast& kernel);
-void run(const Executor& executor, const kernels::Unary& kernel);
-void run(const Executor& executor, const kernels::Binary& kernel);
-void run(const Executor& executor, const kernels::Select& kernel);
-void run(const Executor& executor, const kernels::Copy& kernel);
-void run(const Executor& executor, const kernels::Reduce& kernel);
-void run(const Executor& executor, const kernels::Scan& kernel);
-void run(const Executor& executor, const kernels::CheckIndices& kernel);
-void run(const Executor& executor, const kernels::Gather& kernel);
-void run(const Executor& executor, const kernels::ScatterAdd& kernel);
-void run(const Executor& executor, const kernels::Iota& kernel);
-void run(const Executor& executor, const kernels::Softmax& kernel);
-void run(const Executor& executor, const kernels::SoftmaxGrad& kernel);
-void run(const Executor& executor, const kernels::CrossEntropy& kernel);
-void run(const Executor& executor, const kernels::Moments& kernel);
-void run(const Executor& executor, const kernels::Normalize& kernel);
-void run(const Executor& executor, const kernels::NormalizeGrad& kernel);
-void run(const Executor& executor, const kernels::RunningMoments& kernel);
-void run(const Executor& executor, const kernels::Matmul& kernel);
-void run(const Executor& executor, const kernels::Conv& kernel);
-void run(const Executor& executor, const kernels::MaxPool& kernel);
-void run(const Executor& executor, const kernels::WinnerRoute& kernel);
-void run(const Executor& executor, const kernels::WinnerIndex& kernel);
-void run(const Executor& executor, const kernels::AvgPool& kernel);
-void run(const Executor& executor, const kernels::Resample& kernel);
-void run(const Executor& executor, const kernels::Random& kernel);
-void run(const Executor& executor, const kernels::Update& kernel);
+#define SPOOL_ROW(Descriptor) void run(const Executor& executor, const kernels::Descriptor& kernel);
+SPOOL_KERNEL_TYPES(SPOOL_ROW)
+#undef SPOOL_ROW
 
 /// For a product that did not skip its masked terms or its padding: computes again each result that
 /// is not finite. `addend` is what an accumulating kernel's result held at first, and otherwise
