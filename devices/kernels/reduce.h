@@ -8,6 +8,8 @@ namespace spool::kernels {
 /// A NaN wins max and min. argmax and argmin give the first winner, as i64.
 enum class ReduceFn : uint8_t { sum, max, min, argmax, argmin };
 
+constexpr bool gives_index(ReduceFn fn) { return fn == ReduceFn::argmax || fn == ReduceFn::argmin; }
+
 /// [outer, length, inner] to [outer, inner], for numbers. `length` is at least 1. Sums stay
 /// accurate at any length.
 struct Reduce {

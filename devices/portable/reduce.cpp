@@ -49,7 +49,7 @@ struct ExtremeReducer {
   }
 
   SPOOL_HD void store(int64_t output, Value winner) const {
-    if (kernel.fn >= kernels::ReduceFn::argmax) {
+    if (gives_index(kernel.fn)) {
       static_cast<int64_t*>(kernel.y)[output] = winner.position;
     } else {
       static_cast<T*>(kernel.y)[output] = winner.value;

@@ -184,14 +184,10 @@ kernels::Path find_gradients(const ReductionRoutines& routines,
 /// The least and the greatest of some numbers, or NaNs.
 template <class T>
 std::array<T, 2> range_of(const void* values, int64_t count) {
-  const auto extreme = [&](kernels::ReduceFn fn) {
-    T result = 0;
-    reduction_routines(dtype_of<T>)
-        ->reducers[static_cast<size_t>(fn)]
-        .lines(values, 1, count, &result);
-    return result;
-  };
-  return {extreme(kernels::ReduceFn::min), extreme(kernels::ReduceFn::max)};
+  std::array<T, 2> range{};
+  reduction_routines(dtype_of<T>)->min.lines(values, 1, count, &range[0]);
+  reduction_routines(dtype_of<T>)->max.lines(values, 1, count, &range[1]);
+  return range;
 }
 
 bool are_ordinary(const kernels::Moments& moments) {

@@ -163,17 +163,15 @@ kernels::Path run_tuned(const kernels::Reduce& reduce) {
   const ReductionRoutines* routines = reduction_routines(reduce.dtype);
   if (!routines) return kernels::declined;
   const kernels::AxisExtents& extents = reduce.extents;
-  if (reduce.fn >= Fn::argmax) {
+  const auto& extreme =
+      reduce.fn == Fn::max || reduce.fn == Fn::argmax ? routines->max : routines->min;
+  if (gives_index(reduce.fn)) {
     if (extents.inner > 1) return kernels::declined;
-    const Fn extreme = reduce.fn == Fn::argmax ? Fn::max : Fn::min;
-    detail::visit_float(reduce.dtype, [&]<class T>(T) {
-      find_winners<T>(routines->reducers[static_cast<size_t>(extreme)], reduce);
-    });
+    detail::visit_float(reduce.dtype, [&]<class T>(T) { find_winners<T>(extreme, reduce); });
     return "simd";
   }
   const auto run = extents.inner == 1 ? reduce_in_stages<LineStage> : reduce_in_stages<ColumnStage>;
-  run(routines->reducers[static_cast<size_t>(reduce.fn)], reduce.dtype, extents, reduce.x,
-      reduce.y);
+  run(reduce.fn == Fn::sum ? routines->sum : extreme, reduce.dtype, extents, reduce.x, reduce.y);
   if (reduce.fn == Fn::sum) {
     detail::visit_float(reduce.dtype, [&]<class T>(T) { finish_sums<T>(reduce); });
   }

@@ -27,9 +27,9 @@ namespace spool::cpu::HWY_NAMESPACE {
 #if SPOOL_HAS_SIMD
 template <class T>
 constexpr ReductionRoutines reduction_routines_of{
-    .reducers = {Reduction<kernels::ReduceFn::sum, T>::routines,
-                 Reduction<kernels::ReduceFn::max, T>::routines,
-                 Reduction<kernels::ReduceFn::min, T>::routines},
+    .sum = Reduction<kernels::ReduceFn::sum, T>::routines,
+    .max = Reduction<kernels::ReduceFn::max, T>::routines,
+    .min = Reduction<kernels::ReduceFn::min, T>::routines,
     .add_chain = add_chain<T>,
     .sum_moments = pass_over_patch<T, NormPass::sum_moments>,
     .normalize = pass_over_patch<T, NormPass::normalize>,

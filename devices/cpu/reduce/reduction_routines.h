@@ -56,7 +56,9 @@ struct ReductionRoutines {
   /// `columns` is a NormColumns.
   using Norm = void (*)(NormJob job, Patch patch, void* columns);
 
-  std::array<Reducer, 3> reducers;  ///< For sum, max and min.
+  Reducer sum;
+  Reducer max;
+  Reducer min;
   /// Adds rows `first`, `next[first]` and so on of `updates` to the row `y`, in f64.
   void (*add_chain)(const void* updates, int64_t width, const int64_t* next, int64_t first,
                     void* y);

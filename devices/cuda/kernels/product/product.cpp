@@ -48,13 +48,14 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Conv& kernel) {
   const bool packs = kernel.in_channels % lanes == 0 && kernel.out_channels % lanes == 0 &&
                      are_aligned(kernel.a, kernel.b, kernel.result, kernel.bias);
   constexpr auto choices = std::make_index_sequence<tile_choices.size()>();
-  static constexpr std::array runners{tile_runners<ConvPass::forward>(choices),
-                                      tile_runners<ConvPass::input_grad>(choices),
-                                      tile_runners<ConvPass::filter_grad>(choices)};
+  const auto runners = kernel.pass == ConvPass::forward ? tile_runners<ConvPass::forward>(choices)
+                       : kernel.pass == ConvPass::input_grad
+                           ? tile_runners<ConvPass::input_grad>(choices)
+                           : tile_runners<ConvPass::filter_grad>(choices);
   for_each_product(kernel, [&](const ConvMatrices& matrices) {
     const auto [choice, steps_in_run] = plan_product(
         matrices.rows.count, matrices.right.index.count, terms_of(matrices), packs ? lanes : 1);
-    runners[static_cast<int>(kernel.pass)][choice](executor, kernel, matrices, steps_in_run);
+    runners[choice](executor, kernel, matrices, steps_in_run);
   });
   return "tiles";
 }
