@@ -1,5 +1,6 @@
+#include "devices/kernels/elementwise.h"
+
 #include "devices/portable/portable.h"
-#include "devices/portable/rules/element_math.h"
 
 namespace spool::portable {
 namespace {
@@ -26,8 +27,7 @@ struct UnaryBody {
   void* y;
 
   SPOOL_HD void operator()(int64_t i) const {
-    const auto value = unary_value<fn>(x[i]);
-    static_cast<std::remove_const_t<decltype(value)>*>(y)[i] = value;
+    static_cast<kernels::ResultOf<fn, T>*>(y)[i] = kernels::unary_value<fn>(x[i]);
   }
 };
 
@@ -37,9 +37,9 @@ struct BinaryBody {
 
   SPOOL_HD void operator()(int64_t i) const {
     const auto at = kernel.walk.offsets(i);
-    const auto value = binary_value<fn>(static_cast<const T*>(kernel.a)[at[0]],
-                                        static_cast<const T*>(kernel.b)[at[1]], kernel.weights);
-    static_cast<std::remove_const_t<decltype(value)>*>(kernel.y)[i] = value;
+    static_cast<kernels::ResultOf<fn, T>*>(kernel.y)[i] =
+        kernels::binary_value<fn>(static_cast<const T*>(kernel.a)[at[0]],
+                                  static_cast<const T*>(kernel.b)[at[1]], kernel.weights);
   }
 };
 
@@ -54,24 +54,14 @@ struct SelectBody {
   }
 };
 
-template <class T>
-void run_unary(const Executor& executor, const kernels::Unary& kernel) {
-  visit_enum<kernels::UnaryFn::is_finite>(kernel.fn, [&](auto chosen) {
-    constexpr kernels::UnaryFn fn = decltype(chosen)::value;
-    if constexpr (std::is_floating_point_v<T> || takes_integers(fn)) {
-      executor.map(kernel.count, UnaryBody<fn, T>{static_cast<const T*>(kernel.x), kernel.y}, 4);
-    }
-  });
-}
-
-template <class T>
-void run_binary(const Executor& executor, const kernels::Binary& kernel) {
-  visit_enum<kernels::BinaryFn::less_equal>(kernel.fn, [&](auto chosen) {
-    constexpr kernels::BinaryFn fn = decltype(chosen)::value;
-    if constexpr (std::is_floating_point_v<T> || takes_integers(fn)) {
-      executor.map(kernel.walk.count(), BinaryBody<fn, T>{kernel}, 2);
-    }
-  });
+template <auto fn, class Visitor>
+void visit_operand(DType dtype, const Visitor& visitor) {
+  if constexpr (traits_of(fn).takes == kernels::Takes::floats) {
+    detail::visit_float(dtype, visitor);
+  } else {
+    // A bool is a byte of 0 or 1.
+    detail::visit_number(dtype == DType::boolean ? DType::u8 : dtype, visitor);
+  }
 }
 
 }  // namespace
@@ -92,13 +82,19 @@ void run(const Executor& executor, const kernels::Cast& kernel) {
 }
 
 void run(const Executor& executor, const kernels::Unary& kernel) {
-  detail::visit_number(kernel.dtype, [&]<class T>(T) { run_unary<T>(executor, kernel); });
+  visit_function(kernel.fn, [&]<kernels::UnaryFn fn>() {
+    visit_operand<fn>(kernel.dtype, [&]<class T>(T) {
+      executor.map(kernel.count, UnaryBody<fn, T>{static_cast<const T*>(kernel.x), kernel.y}, 4);
+    });
+  });
 }
 
 void run(const Executor& executor, const kernels::Binary& kernel) {
-  // A bool is a byte of 0 or 1.
-  detail::visit_number(kernel.dtype == DType::boolean ? DType::u8 : kernel.dtype,
-                       [&]<class T>(T) { run_binary<T>(executor, kernel); });
+  visit_function(kernel.fn, [&]<kernels::BinaryFn fn>() {
+    visit_operand<fn>(kernel.dtype, [&]<class T>(T) {
+      executor.map(kernel.walk.count(), BinaryBody<fn, T>{kernel}, 2);
+    });
+  });
 }
 
 void run(const Executor& executor, const kernels::Select& kernel) {

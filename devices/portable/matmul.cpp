@@ -1,7 +1,7 @@
 #include "devices/kernels/matmul.h"
 
+#include "devices/kernels/element_functions.h"
 #include "devices/portable/portable.h"
-#include "devices/portable/rules/element_math.h"
 
 namespace spool::portable {
 namespace {
@@ -25,7 +25,7 @@ struct MatmulBody {
     const int64_t b_step = kernel.b.transposed ? 1 : kernel.n;
     double total = 0;
     for (int64_t i = 0; i < kernel.k && !std::isnan(total); ++i) {
-      total += product_term(a[i * a_step], b[i * b_step], kernel.masked);
+      total += kernels::product_term(a[i * a_step], b[i * b_step], kernel.masked);
     }
     if (kernel.bias) total += static_cast<const T*>(kernel.bias)[column];
     static_cast<T*>(kernel.y)[index] = kernel.relu && total < 0 ? T{0} : static_cast<T>(total);

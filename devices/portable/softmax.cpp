@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "devices/kernels/element_functions.h"
 #include "devices/portable/portable.h"
-#include "devices/portable/rules/element_math.h"
 
 namespace spool::portable {
 namespace {
@@ -80,7 +80,9 @@ struct SoftmaxGradReducer {
 
   SPOOL_HD Value load(ReducePosition at) const {
     const double dy = static_cast<const T*>(kernel.dy)[at.offset];
-    return kernel.log ? dy : masked_product<double>(dy, static_cast<const T*>(kernel.y)[at.offset]);
+    return kernel.log
+               ? dy
+               : kernels::masked_product<double>(dy, static_cast<const T*>(kernel.y)[at.offset]);
   }
   SPOOL_HD Value combine(Value a, Value b) const { return a + b; }
   SPOOL_HD void store(int64_t line, Value total) const { totals[line] = total; }
@@ -95,8 +97,9 @@ struct SoftmaxGradBody {
     const auto total = static_cast<T>(totals[line_of(kernel.extents, index)]);
     const T y = static_cast<const T*>(kernel.y)[index];
     const T dy = static_cast<const T*>(kernel.dy)[index];
-    static_cast<T*>(kernel.dx)[index] =
-        kernel.log ? dy - masked_product(std::exp(y), total) : masked_product(y, dy - total);
+    static_cast<T*>(kernel.dx)[index] = kernel.log
+                                            ? dy - kernels::masked_product(std::exp(y), total)
+                                            : kernels::masked_product(y, dy - total);
   }
 };
 
@@ -132,8 +135,8 @@ struct CrossEntropyGradBody {
         summaries[row].log_probability(static_cast<const T*>(kernel.logits)[index]);
     double target = kernel.smoothing / static_cast<double>(kernel.classes);
     if (index % kernel.classes == kernel.labels[row]) target += 1 - kernel.smoothing;
-    static_cast<T*>(kernel.y)[index] = static_cast<T>(
-        masked_product<double>(static_cast<const T*>(kernel.dy)[row], std::exp(log_p) - target));
+    static_cast<T*>(kernel.y)[index] = static_cast<T>(kernels::masked_product<double>(
+        static_cast<const T*>(kernel.dy)[row], std::exp(log_p) - target));
   }
 };
 

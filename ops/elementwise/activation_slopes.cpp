@@ -10,10 +10,7 @@ namespace spool {
 namespace detail {
 namespace {
 
-using kernels::BinaryFn;
-
 struct ReluGradOp : BinaryOp<ReluGradOp, BinaryFn::relu_grad> {
-  static constexpr const char* name = "relu_grad";
   void save(Save& call) const { call.input(1); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? relu_grad(std::move(dy), call.input(1)) : Tensor();
@@ -21,7 +18,6 @@ struct ReluGradOp : BinaryOp<ReluGradOp, BinaryFn::relu_grad> {
 };
 
 struct TanhGradOp : BinaryOp<TanhGradOp, BinaryFn::tanh_grad> {
-  static constexpr const char* name = "tanh_grad";
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& y = call.input(1);
@@ -31,7 +27,6 @@ struct TanhGradOp : BinaryOp<TanhGradOp, BinaryFn::tanh_grad> {
 };
 
 struct SigmoidGradOp : BinaryOp<SigmoidGradOp, BinaryFn::sigmoid_grad> {
-  static constexpr const char* name = "sigmoid_grad";
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& y = call.input(1);
@@ -41,7 +36,6 @@ struct SigmoidGradOp : BinaryOp<SigmoidGradOp, BinaryFn::sigmoid_grad> {
 };
 
 struct SiluGradOp : BinaryOp<SiluGradOp, BinaryFn::silu_grad> {
-  static constexpr const char* name = "silu_grad";
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& x = call.input(1);
@@ -53,7 +47,6 @@ struct SiluGradOp : BinaryOp<SiluGradOp, BinaryFn::silu_grad> {
 };
 
 struct GeluGradOp : BinaryOp<GeluGradOp, BinaryFn::gelu_grad> {
-  static constexpr const char* name = "gelu_grad";
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& x = call.input(1);
@@ -66,12 +59,11 @@ struct GeluGradOp : BinaryOp<GeluGradOp, BinaryFn::gelu_grad> {
 
 /// `slope` times input 0 where input 1 is 0 or less, and input 0 elsewhere: both leaky_relu(x),
 /// from x and x, and its gradient, from dy and x.
-struct LeakyOp : BinaryOp<LeakyOp, BinaryFn::leaky> {
-  static constexpr const char* name = "leaky_relu";
+struct LeakyOp : BinaryOp<LeakyOp, BinaryFn::leaky_relu> {
   double slope;
   SPOOL_ATTRIBUTES(slope);
 
-  void forward(Forward& call) const { forward_binary(call, BinaryFn::leaky, {slope}); }
+  void forward(Forward& call) const { forward_binary(call, BinaryFn::leaky_relu, {slope}); }
   void save(Save& call) const { call.input(1); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? apply_op(*this, std::move(dy), call.input(1)) : Tensor();

@@ -8,27 +8,22 @@ namespace spool {
 namespace detail {
 namespace {
 
-using kernels::BinaryFn;
-
 void save_other_operand(Save& call) {
   if (call.wants(0)) call.input(1);
   if (call.wants(1)) call.input(0);
 }
 
-struct AddOp : BinaryOp<AddOp, BinaryFn::add, Takes::numbers> {
-  static constexpr const char* name = "add";
+struct AddOp : BinaryOp<AddOp, BinaryFn::add> {
   Tensor gradient(Tensor dy, const Backward& /*call*/, int /*input*/) const { return dy; }
 };
 
-struct SubOp : BinaryOp<SubOp, BinaryFn::sub, Takes::numbers> {
-  static constexpr const char* name = "sub";
+struct SubOp : BinaryOp<SubOp, BinaryFn::sub> {
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? dy : -sum_to(std::move(dy), call.input_spec(1).shape);
   }
 };
 
-struct MulOp : BinaryOp<MulOp, BinaryFn::mul, Takes::numbers> {
-  static constexpr const char* name = "mul";
+struct MulOp : BinaryOp<MulOp, BinaryFn::mul> {
   void save(Save& call) const { save_other_operand(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& other = call.input(1 - input);
@@ -39,7 +34,6 @@ struct MulOp : BinaryOp<MulOp, BinaryFn::mul, Takes::numbers> {
 };
 
 struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
-  static constexpr const char* name = "masked_mul";
   void save(Save& call) const { save_other_operand(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return masked_mul(std::move(dy), call.input(1 - input));
@@ -48,7 +42,6 @@ struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
 
 /// Its slope in `a` is `b` even where `a` is 0, which jvp relies on.
 struct MulOrZeroOp : BinaryOp<MulOrZeroOp, BinaryFn::mul_or_zero> {
-  static constexpr const char* name = "mul_or_zero";
   void save(Save& call) const { save_other_operand(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? mul_or_zero(std::move(dy), call.input(1))
@@ -67,16 +60,11 @@ struct QuotientRule {
   }
 };
 
-struct DivOp : BinaryOp<DivOp, BinaryFn::div>, QuotientRule {
-  static constexpr const char* name = "div";
-};
+struct DivOp : BinaryOp<DivOp, BinaryFn::div>, QuotientRule {};
 
-struct DivOrZeroOp : BinaryOp<DivOrZeroOp, BinaryFn::div_or_zero>, QuotientRule {
-  static constexpr const char* name = "div_or_zero";
-};
+struct DivOrZeroOp : BinaryOp<DivOrZeroOp, BinaryFn::div_or_zero>, QuotientRule {};
 
 struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
-  static constexpr const char* name = "pow";
   void save(Save& call) const {
     call.all_inputs();
     if (call.wants(1)) call.output();
@@ -93,9 +81,7 @@ struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
 };
 
 template <bool largest>
-struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : BinaryFn::minimum,
-                             Takes::numbers> {
-  static constexpr const char* name = largest ? "maximum" : "minimum";
+struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : BinaryFn::minimum> {
   void save(Save& call) const {
     call.all_inputs();
     call.output();
@@ -109,15 +95,13 @@ struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : 
   }
 };
 
-struct TiesOp : BinaryOp<TiesOp, BinaryFn::tie> {
-  static constexpr const char* name = "ties";
+struct TiesOp : BinaryOp<TiesOp, BinaryFn::ties> {
   Tensor gradient(const Tensor& /*dy*/, const Backward& /*call*/, int /*input*/) const {
     return {};
   }
 };
 
 struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
-  static constexpr const char* name = "weighted_sum";
   std::array<double, 2> weights;
   SPOOL_ATTRIBUTES(weights);
 

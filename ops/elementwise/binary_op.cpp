@@ -38,14 +38,14 @@ void OperandAccess::adopt_numbers(std::string_view op, Operand& a, Operand& b) {
   adopt(b, a.tensor_);
 }
 
-TensorSpec infer_binary(const char* op, Takes takes, Inputs inputs) {
-  require_same_dtype(op, inputs[0], inputs[1]);
-  require_dtype(op, inputs[0], takes);
-  if (inputs[0].shape() == inputs[1].shape()) return inputs[0].spec();
-  return with_shape(inputs[0].spec(), broadcast_shapes(op, inputs[0].shape(), inputs[1].shape()));
+TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs) {
+  require_same_dtype(function.name, inputs[0], inputs[1]);
+  require_dtype(function.name, inputs[0], function.takes);
+  return {broadcast_shapes(function.name, inputs[0].shape(), inputs[1].shape()),
+          function.result(inputs[0].dtype()), inputs[0].device()};
 }
 
-void forward_binary(Forward& call, kernels::BinaryFn fn, std::array<double, 2> weights) {
+void forward_binary(Forward& call, BinaryFn fn, std::array<double, 2> weights) {
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
   kernels::launch(

@@ -1,20 +1,21 @@
 // The shape rule and forward rule of every op on two broadcast operands.
 #pragma once
 
-#include "devices/kernels/elementwise.h"
 #include "ops/elementwise/elementwise.h"
 
 namespace spool::detail {
 
-TensorSpec infer_binary(const char* op, Takes takes, Inputs inputs);
-void forward_binary(Forward& call, kernels::BinaryFn fn, std::array<double, 2> weights = {});
+TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs);
+void forward_binary(Forward& call, BinaryFn fn, std::array<double, 2> weights = {});
 
-/// `Rule` adds a name, `save`, and `gradient(dy, call, input)` in the output's shape.
-template <class Rule, kernels::BinaryFn fn, Takes takes = Takes::floats>
+/// `Rule` adds `save`, and `gradient(dy, call, input)` in the output's shape.
+template <class Rule, BinaryFn fn>
 struct BinaryOp : NoAttributes {
+  static constexpr kernels::FunctionTraits function = traits_of(fn);
+  static constexpr const char* name = function.name;
   static constexpr unsigned overwritable_inputs = 0b11;
 
-  TensorSpec infer(Inputs inputs) const { return infer_binary(Rule::name, takes, inputs); }
+  TensorSpec infer(Inputs inputs) const { return infer_binary(function, inputs); }
   void forward(Forward& call) const { forward_binary(call, fn); }
 
   void backward(Backward& call) const {

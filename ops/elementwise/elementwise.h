@@ -3,12 +3,14 @@
 
 #include <spool/math.h>
 
+#include "devices/kernels/elementwise.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
 
 namespace spool::detail {
 
-enum class Takes : uint8_t { floats, numbers, numbers_and_bool };
+using kernels::BinaryFn;
+using kernels::Takes;
 
 inline void require_dtype(std::string_view op, const Tensor& x, Takes takes) {
   if (takes == Takes::floats) {

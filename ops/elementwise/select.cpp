@@ -8,25 +8,18 @@ namespace spool {
 namespace detail {
 namespace {
 
-template <kernels::BinaryFn fn>
+template <BinaryFn fn>
 struct CompareOp : NoAttributes {
-  static constexpr const char* name = fn == kernels::BinaryFn::equal       ? "equal"
-                                      : fn == kernels::BinaryFn::not_equal ? "not_equal"
-                                      : fn == kernels::BinaryFn::less      ? "less"
-                                                                           : "less_equal";
+  static constexpr const char* name = traits_of(fn).name;
 
-  TensorSpec infer(Inputs inputs) const {
-    TensorSpec spec = infer_binary(name, Takes::numbers_and_bool, inputs);
-    spec.dtype = DType::boolean;
-    return spec;
-  }
+  TensorSpec infer(Inputs inputs) const { return infer_binary(traits_of(fn), inputs); }
   void forward(Forward& call) const { forward_binary(call, fn); }
 };
 
-using EqualOp = CompareOp<kernels::BinaryFn::equal>;
-using NotEqualOp = CompareOp<kernels::BinaryFn::not_equal>;
-using LessOp = CompareOp<kernels::BinaryFn::less>;
-using LessEqualOp = CompareOp<kernels::BinaryFn::less_equal>;
+using EqualOp = CompareOp<BinaryFn::equal>;
+using NotEqualOp = CompareOp<BinaryFn::not_equal>;
+using LessOp = CompareOp<BinaryFn::less>;
+using LessEqualOp = CompareOp<BinaryFn::less_equal>;
 
 struct WhereOp : NoAttributes {
   static constexpr const char* name = "where";
@@ -77,14 +70,14 @@ struct ClampOp {
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
-    const auto limit = [&](kernels::BinaryFn fn, const void* values, Scalar value) {
+    const auto limit = [&](BinaryFn fn, const void* values, Scalar value) {
       const Tensor bound = scalar_like(name, value, x.dtype(), x.device());
       const auto walk = kernels::broadcast_walk(x.shape(), x.shape(), bound.shape());
       kernels::launch(x.device(), kernels::Binary{fn, x.dtype(), walk, values, data_of(bound),
                                                   call.output_data()});
     };
-    limit(kernels::BinaryFn::maximum, data_of(x), low);
-    limit(kernels::BinaryFn::minimum, call.output_data(), high);
+    limit(BinaryFn::maximum, data_of(x), low);
+    limit(BinaryFn::minimum, call.output_data(), high);
   }
 
   void save(Save& call) const {

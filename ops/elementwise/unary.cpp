@@ -3,7 +3,6 @@
 
 #include <numbers>
 
-#include "devices/kernels/elementwise.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/shared/families.h"
 
@@ -13,17 +12,66 @@ namespace {
 
 using kernels::UnaryFn;
 
-/// What a rule's `gradient(dy, kept)` reads.
-enum class Keeps : uint8_t { nothing, input, output };
+struct UnaryRule {
+  enum Keeps : uint8_t { nothing, input, output };
 
-template <class Rule, UnaryFn fn, Keeps keeps, Takes takes = Takes::floats>
+  Keeps keeps = nothing;
+  Tensor (*gradient)(Tensor dy, const Tensor& kept) = nullptr;  ///< Null for a flat function.
+};
+
+constexpr UnaryRule rule_of(UnaryFn fn) {
+  using enum UnaryRule::Keeps;
+  using Kept = const Tensor&;
+  switch (fn) {
+    case UnaryFn::sign:
+    case UnaryFn::floor:
+    case UnaryFn::is_nan:
+    case UnaryFn::is_finite: break;
+    case UnaryFn::neg: return {nothing, [](Tensor dy, Kept) { return -std::move(dy); }};
+    case UnaryFn::abs:
+      return {input, [](Tensor dy, Kept x) { return masked_mul(std::move(dy), sign(x)); }};
+    case UnaryFn::exp:  // An input of -inf is masked, as in logsumexp.
+      return {output, [](Tensor dy, Kept y) { return masked_mul(std::move(dy), y); }};
+    case UnaryFn::expm1:
+      return {input, [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), exp(x)); }};
+    case UnaryFn::log:
+      return {input, [](Tensor dy, Kept x) { return div_or_zero(std::move(dy), x); }};
+    case UnaryFn::log1p:
+      return {input, [](Tensor dy, Kept x) { return div_or_zero(std::move(dy), x + 1); }};
+    case UnaryFn::sqrt:
+      return {output, [](Tensor dy, Kept y) { return div_or_zero(std::move(dy), y) * 0.5; }};
+    case UnaryFn::sin:
+      return {input, [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), cos(x)); }};
+    case UnaryFn::cos:
+      return {input, [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), -sin(x)); }};
+    case UnaryFn::erf:
+      return {input, [](Tensor dy, Kept x) {
+                return mul_or_zero(std::move(dy), exp(-square(x)) * (2 * std::numbers::inv_sqrtpi));
+              }};
+    case UnaryFn::tanh:
+      return {output, [](Tensor dy, Kept y) { return tanh_grad(std::move(dy), y); }};
+    case UnaryFn::sigmoid:
+      return {output, [](Tensor dy, Kept y) { return sigmoid_grad(std::move(dy), y); }};
+    case UnaryFn::relu:
+      return {output, [](Tensor dy, Kept y) { return relu_grad(std::move(dy), y); }};
+    case UnaryFn::silu:
+      return {input, [](Tensor dy, Kept x) { return silu_grad(std::move(dy), x); }};
+    case UnaryFn::gelu:
+      return {input, [](Tensor dy, Kept x) { return gelu_grad(std::move(dy), x); }};
+  }
+  return {};
+}
+
+template <UnaryFn fn>
 struct UnaryOp : NoAttributes {
+  static constexpr kernels::FunctionTraits function = traits_of(fn);
+  static constexpr const char* name = function.name;
   static constexpr unsigned overwritable_inputs = 0b1;
 
   TensorSpec infer(Inputs inputs) const {
-    require_dtype(Rule::name, inputs[0], takes);
+    require_dtype(name, inputs[0], function.takes);
     TensorSpec spec = inputs[0].spec();
-    if (fn == UnaryFn::is_nan || fn == UnaryFn::is_finite) spec.dtype = DType::boolean;
+    spec.dtype = function.result(spec.dtype);
     return spec;
   }
 
@@ -34,121 +82,27 @@ struct UnaryOp : NoAttributes {
   }
 
   void save(Save& call) const {
-    if (keeps == Keeps::input) call.input(0);
-    if (keeps == Keeps::output) call.output();
+    if (rule_of(fn).keeps == UnaryRule::input) call.input(0);
+    if (rule_of(fn).keeps == UnaryRule::output) call.output();
   }
 
-  /// A rule with no `gradient` is flat.
-  void backward([[maybe_unused]] Backward& call) const {
-    if constexpr (keeps != Keeps::nothing) {
-      call.add_gradient(0, Rule::gradient(call.take_grad(),
-                                          keeps == Keeps::input ? call.input(0) : call.output()));
-    } else if constexpr (requires { &Rule::gradient; }) {
-      call.add_gradient(0, Rule::gradient(call.take_grad()));
-    }
+  void backward(Backward& call) const {
+    const UnaryRule rule = rule_of(fn);
+    if (!rule.gradient) return;
+    const Tensor none;
+    const Tensor& kept = rule.keeps == UnaryRule::input    ? call.input(0)
+                         : rule.keeps == UnaryRule::output ? call.output()
+                                                           : none;
+    call.add_gradient(0, rule.gradient(call.take_grad(), kept));
   }
-};
-
-struct NegOp : UnaryOp<NegOp, UnaryFn::neg, Keeps::nothing, Takes::numbers> {
-  static constexpr const char* name = "neg";
-  static Tensor gradient(Tensor dy) { return -std::move(dy); }
-};
-
-struct AbsOp : UnaryOp<AbsOp, UnaryFn::abs, Keeps::input, Takes::numbers> {
-  static constexpr const char* name = "abs";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return masked_mul(std::move(dy), sign(x)); }
-};
-
-struct SignOp : UnaryOp<SignOp, UnaryFn::sign, Keeps::nothing, Takes::numbers> {
-  static constexpr const char* name = "sign";
-};
-
-struct FloorOp : UnaryOp<FloorOp, UnaryFn::floor, Keeps::nothing> {
-  static constexpr const char* name = "floor";
-};
-
-struct IsNanOp : UnaryOp<IsNanOp, UnaryFn::is_nan, Keeps::nothing> {
-  static constexpr const char* name = "is_nan";
-};
-
-struct IsFiniteOp : UnaryOp<IsFiniteOp, UnaryFn::is_finite, Keeps::nothing> {
-  static constexpr const char* name = "is_finite";
-};
-
-struct ExpOp : UnaryOp<ExpOp, UnaryFn::exp, Keeps::output> {
-  static constexpr const char* name = "exp";
-  /// An input of -inf is masked, as in logsumexp.
-  static Tensor gradient(Tensor dy, const Tensor& y) { return masked_mul(std::move(dy), y); }
-};
-
-struct Expm1Op : UnaryOp<Expm1Op, UnaryFn::expm1, Keeps::input> {
-  static constexpr const char* name = "expm1";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), exp(x)); }
-};
-
-struct LogOp : UnaryOp<LogOp, UnaryFn::log, Keeps::input> {
-  static constexpr const char* name = "log";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return div_or_zero(std::move(dy), x); }
-};
-
-struct Log1pOp : UnaryOp<Log1pOp, UnaryFn::log1p, Keeps::input> {
-  static constexpr const char* name = "log1p";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return div_or_zero(std::move(dy), x + 1); }
-};
-
-struct SqrtOp : UnaryOp<SqrtOp, UnaryFn::sqrt, Keeps::output> {
-  static constexpr const char* name = "sqrt";
-  static Tensor gradient(Tensor dy, const Tensor& y) { return div_or_zero(std::move(dy), y) * 0.5; }
-};
-
-struct SinOp : UnaryOp<SinOp, UnaryFn::sin, Keeps::input> {
-  static constexpr const char* name = "sin";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), cos(x)); }
-};
-
-struct CosOp : UnaryOp<CosOp, UnaryFn::cos, Keeps::input> {
-  static constexpr const char* name = "cos";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return mul_or_zero(std::move(dy), -sin(x)); }
-};
-
-struct ErfOp : UnaryOp<ErfOp, UnaryFn::erf, Keeps::input> {
-  static constexpr const char* name = "erf";
-  static Tensor gradient(Tensor dy, const Tensor& x) {
-    return mul_or_zero(std::move(dy), exp(-square(x)) * (2 * std::numbers::inv_sqrtpi));
-  }
-};
-
-struct TanhOp : UnaryOp<TanhOp, UnaryFn::tanh, Keeps::output> {
-  static constexpr const char* name = "tanh";
-  static Tensor gradient(Tensor dy, const Tensor& y) { return tanh_grad(std::move(dy), y); }
-};
-
-struct SigmoidOp : UnaryOp<SigmoidOp, UnaryFn::sigmoid, Keeps::output> {
-  static constexpr const char* name = "sigmoid";
-  static Tensor gradient(Tensor dy, const Tensor& y) { return sigmoid_grad(std::move(dy), y); }
-};
-
-struct ReluOp : UnaryOp<ReluOp, UnaryFn::relu, Keeps::output, Takes::numbers> {
-  static constexpr const char* name = "relu";
-  static Tensor gradient(Tensor dy, const Tensor& y) { return relu_grad(std::move(dy), y); }
-};
-
-struct SiluOp : UnaryOp<SiluOp, UnaryFn::silu, Keeps::input> {
-  static constexpr const char* name = "silu";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return silu_grad(std::move(dy), x); }
-};
-
-struct GeluOp : UnaryOp<GeluOp, UnaryFn::gelu, Keeps::input> {
-  static constexpr const char* name = "gelu";
-  static Tensor gradient(Tensor dy, const Tensor& x) { return gelu_grad(std::move(dy), x); }
 };
 
 }  // namespace
 
 OpTypes unary_ops() {
-  return op_types<NegOp, AbsOp, SignOp, FloorOp, IsNanOp, IsFiniteOp, ExpOp, Expm1Op, LogOp,
-                  Log1pOp, SqrtOp, SinOp, CosOp, ErfOp, TanhOp, SigmoidOp, ReluOp, SiluOp,
-                  GeluOp>();
+#define SPOOL_ROW(name, ...) &op_type<UnaryOp<UnaryFn::name>>,
+  return {SPOOL_UNARY_FUNCTIONS(SPOOL_ROW)};
+#undef SPOOL_ROW
 }
 
 Tensor activate(Tensor x, Activation activation) {
@@ -165,25 +119,28 @@ Tensor activate(Tensor x, Activation activation) {
 
 }  // namespace detail
 
-Tensor operator-(Tensor x) { return apply_op(detail::NegOp{}, std::move(x)); }
-Tensor abs(Tensor x) { return apply_op(detail::AbsOp{}, std::move(x)); }
-Tensor sign(Tensor x) { return apply_op(detail::SignOp{}, std::move(x)); }
-Tensor floor(Tensor x) { return apply_op(detail::FloorOp{}, std::move(x)); }
-Tensor is_nan(Tensor x) { return apply_op(detail::IsNanOp{}, std::move(x)); }
-Tensor is_finite(Tensor x) { return apply_op(detail::IsFiniteOp{}, std::move(x)); }
-Tensor exp(Tensor x) { return apply_op(detail::ExpOp{}, std::move(x)); }
-Tensor expm1(Tensor x) { return apply_op(detail::Expm1Op{}, std::move(x)); }
-Tensor log(Tensor x) { return apply_op(detail::LogOp{}, std::move(x)); }
-Tensor log1p(Tensor x) { return apply_op(detail::Log1pOp{}, std::move(x)); }
-Tensor sqrt(Tensor x) { return apply_op(detail::SqrtOp{}, std::move(x)); }
-Tensor sin(Tensor x) { return apply_op(detail::SinOp{}, std::move(x)); }
-Tensor cos(Tensor x) { return apply_op(detail::CosOp{}, std::move(x)); }
-Tensor erf(Tensor x) { return apply_op(detail::ErfOp{}, std::move(x)); }
-Tensor tanh(Tensor x) { return apply_op(detail::TanhOp{}, std::move(x)); }
-Tensor sigmoid(Tensor x) { return apply_op(detail::SigmoidOp{}, std::move(x)); }
-Tensor relu(Tensor x) { return apply_op(detail::ReluOp{}, std::move(x)); }
-Tensor silu(Tensor x) { return apply_op(detail::SiluOp{}, std::move(x)); }
-Tensor gelu(Tensor x) { return apply_op(detail::GeluOp{}, std::move(x)); }
+using detail::UnaryOp;
+using kernels::UnaryFn;
+
+Tensor operator-(Tensor x) { return apply_op(UnaryOp<UnaryFn::neg>{}, std::move(x)); }
+Tensor abs(Tensor x) { return apply_op(UnaryOp<UnaryFn::abs>{}, std::move(x)); }
+Tensor sign(Tensor x) { return apply_op(UnaryOp<UnaryFn::sign>{}, std::move(x)); }
+Tensor floor(Tensor x) { return apply_op(UnaryOp<UnaryFn::floor>{}, std::move(x)); }
+Tensor is_nan(Tensor x) { return apply_op(UnaryOp<UnaryFn::is_nan>{}, std::move(x)); }
+Tensor is_finite(Tensor x) { return apply_op(UnaryOp<UnaryFn::is_finite>{}, std::move(x)); }
+Tensor exp(Tensor x) { return apply_op(UnaryOp<UnaryFn::exp>{}, std::move(x)); }
+Tensor expm1(Tensor x) { return apply_op(UnaryOp<UnaryFn::expm1>{}, std::move(x)); }
+Tensor log(Tensor x) { return apply_op(UnaryOp<UnaryFn::log>{}, std::move(x)); }
+Tensor log1p(Tensor x) { return apply_op(UnaryOp<UnaryFn::log1p>{}, std::move(x)); }
+Tensor sqrt(Tensor x) { return apply_op(UnaryOp<UnaryFn::sqrt>{}, std::move(x)); }
+Tensor sin(Tensor x) { return apply_op(UnaryOp<UnaryFn::sin>{}, std::move(x)); }
+Tensor cos(Tensor x) { return apply_op(UnaryOp<UnaryFn::cos>{}, std::move(x)); }
+Tensor erf(Tensor x) { return apply_op(UnaryOp<UnaryFn::erf>{}, std::move(x)); }
+Tensor tanh(Tensor x) { return apply_op(UnaryOp<UnaryFn::tanh>{}, std::move(x)); }
+Tensor sigmoid(Tensor x) { return apply_op(UnaryOp<UnaryFn::sigmoid>{}, std::move(x)); }
+Tensor relu(Tensor x) { return apply_op(UnaryOp<UnaryFn::relu>{}, std::move(x)); }
+Tensor silu(Tensor x) { return apply_op(UnaryOp<UnaryFn::silu>{}, std::move(x)); }
+Tensor gelu(Tensor x) { return apply_op(UnaryOp<UnaryFn::gelu>{}, std::move(x)); }
 
 Tensor square(const Tensor& x) { return x * x; }
 

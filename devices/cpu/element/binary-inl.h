@@ -26,59 +26,51 @@ HWY_INLINE T* row_of(const TileOutput& output, int64_t row) {
   return static_cast<T*>(output.data) + row * output.row_stride;
 }
 
-/// A vector, or for a comparison a mask.
+/// A vector, or for a comparison a mask. Void for a function that has no vector version in T.
 template <kernels::BinaryFn fn, class T>
-HWY_INLINE auto binary_vector(Vector<T> a, Vector<T> b, [[maybe_unused]] T a_weight,
-                              [[maybe_unused]] T b_weight) {
+HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vector<T> b,
+                              [[maybe_unused]] T a_weight, [[maybe_unused]] T b_weight) {
   using Fn = kernels::BinaryFn;
   [[maybe_unused]] const Tag<T> d;
-  if constexpr (fn == Fn::add) {
-    return hn::Add(a, b);
-  } else if constexpr (fn == Fn::sub) {
-    return hn::Sub(a, b);
-  } else if constexpr (fn == Fn::mul) {
-    return hn::Mul(a, b);
-  } else if constexpr (fn == Fn::maximum) {
-    return larger(a, b);
-  } else if constexpr (fn == Fn::minimum) {
-    return smaller(a, b);
-  } else if constexpr (fn == Fn::div) {
-    return hn::Div(a, b);
-  } else if constexpr (fn == Fn::mul_or_zero) {
+  if constexpr (fn == Fn::add) return hn::Add(a, b);
+  if constexpr (fn == Fn::sub) return hn::Sub(a, b);
+  if constexpr (fn == Fn::mul) return hn::Mul(a, b);
+  if constexpr (fn == Fn::maximum) return larger(a, b);
+  if constexpr (fn == Fn::minimum) return smaller(a, b);
+  if constexpr (fn == Fn::div) return hn::Div(a, b);
+  if constexpr (fn == Fn::mul_or_zero) {
     return hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Mul(a, b));
-  } else if constexpr (fn == Fn::div_or_zero) {
+  }
+  if constexpr (fn == Fn::div_or_zero) {
     return hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Div(a, b));
-  } else if constexpr (fn == Fn::masked_mul) {
-    return masked_product(a, b);
-  } else if constexpr (fn == Fn::relu_grad) {
-    return hn::IfThenZeroElse(hn::Le(b, hn::Zero(d)), a);
-  } else if constexpr (fn == Fn::tanh_grad) {
+  }
+  if constexpr (fn == Fn::masked_mul) return masked_product(a, b);
+  if constexpr (fn == Fn::relu_grad) return hn::IfThenZeroElse(hn::Le(b, hn::Zero(d)), a);
+  if constexpr (fn == Fn::tanh_grad) {
     const auto slope = hn::Sub(hn::Set(d, 1), hn::Mul(b, b));
     return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), a, hn::Mul(a, slope));
-  } else if constexpr (fn == Fn::sigmoid_grad) {
+  }
+  if constexpr (fn == Fn::sigmoid_grad) {
     const auto product = hn::Mul(hn::Mul(a, b), hn::Sub(hn::Set(d, 1), b));
     return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), a, product);
-  } else if constexpr (fn == Fn::pow) {
-    return math::pow(a, b);
-  } else if constexpr (fn == Fn::silu_grad) {
-    return masked_product(a, math::silu_slope(b));
-  } else if constexpr (fn == Fn::gelu_grad) {
-    return masked_product(a, math::gelu_slope(b));
-  } else if constexpr (fn == Fn::leaky) {
+  }
+  if constexpr (fn == Fn::leaky_relu) {
     return hn::IfThenElse(hn::Le(b, hn::Zero(d)), masked_product(hn::Set(d, a_weight), a), a);
-  } else if constexpr (fn == Fn::tie) {
+  }
+  if constexpr (fn == Fn::ties) {
     return hn::IfThenElseZero(hn::Or(hn::Eq(a, b), hn::IsNaN(a)), hn::Set(d, 1));
-  } else if constexpr (fn == Fn::weighted_sum) {
+  }
+  if constexpr (fn == Fn::weighted_sum) {
     return hn::Add(hn::Mul(hn::Set(d, a_weight), a), hn::Mul(hn::Set(d, b_weight), b));
-  } else if constexpr (fn == Fn::equal) {
-    return hn::Eq(a, b);
-  } else if constexpr (fn == Fn::not_equal) {
-    return hn::Not(hn::Eq(a, b));
-  } else if constexpr (fn == Fn::less) {
-    return hn::Lt(a, b);
-  } else {
-    static_assert(fn == Fn::less_equal);
-    return hn::Le(a, b);
+  }
+  if constexpr (fn == Fn::equal) return hn::Eq(a, b);
+  if constexpr (fn == Fn::not_equal) return hn::Not(hn::Eq(a, b));
+  if constexpr (fn == Fn::less) return hn::Lt(a, b);
+  if constexpr (fn == Fn::less_equal) return hn::Le(a, b);
+  if constexpr (std::is_same_v<T, float>) {
+    if constexpr (fn == Fn::pow) return math::pow(a, b);
+    if constexpr (fn == Fn::silu_grad) return masked_product(a, math::silu_slope(b));
+    if constexpr (fn == Fn::gelu_grad) return masked_product(a, math::gelu_slope(b));
   }
 }
 
@@ -92,7 +84,7 @@ void binary_tile(TileInput a, TileInput b, TileOutput y, const std::array<double
     const auto compute = [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
       return binary_vector<fn, T>(left.load(i, lanes), right.load(i, lanes), a_weight, b_weight);
     };
-    if constexpr (fn < kernels::BinaryFn::equal) {
+    if constexpr (!kernels::gives_bool<fn>) {
       write_row(row_of<T>(y, row), y.count, y.stream, compute);
     } else {
       uint8_t* truths = row_of<uint8_t>(y, row);
@@ -105,15 +97,14 @@ void binary_tile(TileInput a, TileInput b, TileOutput y, const std::array<double
   }
 }
 
-template <kernels::BinaryFn fn, class T>
-constexpr ElementRoutines::Zip binary_routine() {
-  using Fn = kernels::BinaryFn;
-  constexpr bool is_elementary = fn == Fn::pow || fn == Fn::silu_grad || fn == Fn::gelu_grad;
-  if constexpr (is_elementary && !std::is_same_v<T, float>) {
-    return nullptr;
-  } else {
-    return binary_tile<fn, T>;
-  }
+template <class T>
+ElementRoutines::Zip binary_routine(kernels::BinaryFn function) {
+  ElementRoutines::Zip routine = nullptr;
+  visit_function(function, [&]<kernels::BinaryFn fn>() {
+    using Result = decltype(binary_vector<fn, T>(hn::Zero(Tag<T>()), hn::Zero(Tag<T>()), 0, 0));
+    if constexpr (!std::is_void_v<Result>) routine = binary_tile<fn, T>;
+  });
+  return routine;
 }
 
 /// For unsigned integers.

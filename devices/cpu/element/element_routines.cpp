@@ -1,7 +1,6 @@
 #include "devices/cpu/element/element_routines.h"
 
 #include <cmath>
-#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/element/element_routines.cpp"
@@ -22,31 +21,23 @@
 namespace spool::cpu::HWY_NAMESPACE {
 
 #if SPOOL_HAS_SIMD
-template <class T, size_t... unary, size_t... binary>
-constexpr ElementRoutines list_routines(std::index_sequence<unary...> /*fns*/,
-                                        std::index_sequence<binary...> /*fns*/) {
-  constexpr bool is_f32 = std::is_same_v<T, float>;
-  return {.unary = {unary_routine<static_cast<kernels::UnaryFn>(unary), T>()...},
-          .binary = {binary_routine<static_cast<kernels::BinaryFn>(binary), T>()...},
-          .from_bytes = is_f32 ? cast_row<uint8_t, float> : nullptr,
-          .from_other_float = cast_row<std::conditional_t<is_f32, double, float>, T>,
-          .from_short = {is_f32 ? widen_row<DType::f16> : nullptr,
-                         is_f32 ? widen_row<DType::bf16> : nullptr},
-          .to_short = {is_f32 ? shorten_row<DType::f16> : nullptr,
-                       is_f32 ? shorten_row<DType::bf16> : nullptr},
-          .select = select_tile<Word<T>>,
-          .select_bytes = select_tile<uint8_t>,
-          .find_specials = find_specials<T>,
-          .bernoulli = is_f32 ? bernoulli_range : nullptr,
-          .update = update_range<T>,
-          .copy = copy_tile<Word<T>>,
-          .transpose = transpose_tile<Word<T>>};
-}
-
-template <class T>
-constexpr ElementRoutines element_routines_of =
-    list_routines<T>(std::make_index_sequence<ElementRoutines{}.unary.size()>(),
-                     std::make_index_sequence<ElementRoutines{}.binary.size()>());
+template <class T, bool is_f32 = std::is_same_v<T, float>>
+constexpr ElementRoutines element_routines_of{
+    .unary = unary_routine<T>,
+    .binary = binary_routine<T>,
+    .from_bytes = is_f32 ? cast_row<uint8_t, float> : nullptr,
+    .from_other_float = cast_row<std::conditional_t<is_f32, double, float>, T>,
+    .from_short = {is_f32 ? widen_row<DType::f16> : nullptr,
+                   is_f32 ? widen_row<DType::bf16> : nullptr},
+    .to_short = {is_f32 ? shorten_row<DType::f16> : nullptr,
+                 is_f32 ? shorten_row<DType::bf16> : nullptr},
+    .select = select_tile<Word<T>>,
+    .select_bytes = select_tile<uint8_t>,
+    .find_specials = find_specials<T>,
+    .bernoulli = is_f32 ? bernoulli_range : nullptr,
+    .update = update_range<T>,
+    .copy = copy_tile<Word<T>>,
+    .transpose = transpose_tile<Word<T>>};
 #endif
 
 const ElementRoutines* element_table([[maybe_unused]] DType dtype) {

@@ -35,8 +35,8 @@ struct ElementRoutines {
   using Select = void (*)(TileInput condition, TileInput a, TileInput b, TileOutput y);
 
   // A routine is null where the portable kernel is left to serve.
-  std::array<Map, static_cast<size_t>(kernels::UnaryFn::is_finite) + 1> unary;
-  std::array<Zip, static_cast<size_t>(kernels::BinaryFn::less_equal) + 1> binary;
+  Map (*unary)(kernels::UnaryFn fn);
+  Zip (*binary)(kernels::BinaryFn fn);
   Map from_bytes;
   Map from_other_float;
   std::array<Map, 2> from_short;  ///< f16, then bf16.

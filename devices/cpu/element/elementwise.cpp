@@ -75,8 +75,9 @@ kernels::Path run_tuned(const kernels::Unary& unary) {
   if (unary.count < fewest_tuned_elements) return kernels::declined;
   const ElementRoutines* routines = element_routines(unary.dtype);
   if (!routines) return kernels::declined;
-  const int64_t cost = unary.fn <= kernels::UnaryFn::relu ? 1 : 3;
-  return run_map(routines->unary[static_cast<size_t>(unary.fn)], cost,
+  // What takes integers too is an instruction or two.
+  const int64_t cost = traits_of(unary.fn).takes == kernels::Takes::floats ? 3 : 1;
+  return run_map(routines->unary(unary.fn), cost,
                  {unary.dtype, unary.dtype, unary.count, unary.x, unary.y});
 }
 
@@ -84,10 +85,10 @@ kernels::Path run_tuned(const kernels::Binary& binary) {
   if (!has_plain_rows(binary.walk)) return kernels::declined;
   const DType dtype = binary.dtype;
   const ElementRoutines* routines = element_routines(dtype);
-  const auto routine = routines ? routines->binary[static_cast<size_t>(binary.fn)] : nullptr;
+  const auto routine = routines ? routines->binary(binary.fn) : nullptr;
   if (!routine) return kernels::declined;
 
-  const DType result = binary.fn >= kernels::BinaryFn::equal ? DType::boolean : dtype;
+  const DType result = traits_of(binary.fn).result(dtype);
   const bool stream =
       streams_result(binary.walk.count() * size_of(result), binary.a, binary.b, binary.y);
   parallel_tiles(binary.walk, 1, stream, [&](const WalkTile<2>& tile) {

@@ -16,44 +16,39 @@ HWY_NOINLINE inline Vector<float> sine_of_any(Vector<float> x, int32_t quarter_t
   return hn::LoadU(Tag<float>(), sines);
 }
 
+HWY_INLINE Vector<float> sine(Vector<float> x, int32_t quarter_turns) {
+  const bool is_modest =
+      hn::AllTrue(Tag<float>(), hn::Le(hn::Abs(x), math::all(math::largest_angle)));
+  return is_modest ? math::sine(x, quarter_turns) : sine_of_any(x, quarter_turns);
+}
+
+/// Void for a function that has no vector version in T.
 template <kernels::UnaryFn fn, class T>
-HWY_INLINE Vector<T> unary_vector(Vector<T> x) {
+HWY_INLINE auto unary_vector([[maybe_unused]] Vector<T> x) {
   using Fn = kernels::UnaryFn;
-  const Tag<T> d;
-  if constexpr (fn == Fn::neg) {
-    return hn::Neg(x);
-  } else if constexpr (fn == Fn::abs) {
-    return hn::Abs(x);
-  } else if constexpr (fn == Fn::sign) {
+  if constexpr (fn == Fn::neg) return hn::Neg(x);
+  if constexpr (fn == Fn::abs) return hn::Abs(x);
+  if constexpr (fn == Fn::sign) {
+    const Tag<T> d;
     return hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)), hn::CopySign(hn::Set(d, 1), x), x);
-  } else if constexpr (fn == Fn::relu) {
-    return relu(x);
-  } else if constexpr (fn == Fn::sqrt) {
-    return hn::Sqrt(x);
-  } else if constexpr (fn == Fn::floor) {
-    return hn::Floor(x);
-  } else if constexpr (fn == Fn::exp) {
-    return math::exp(x);
-  } else if constexpr (fn == Fn::expm1) {
-    return math::expm1(x);
-  } else if constexpr (fn == Fn::log) {
-    return math::log(x);
-  } else if constexpr (fn == Fn::log1p) {
-    return math::log1p(x);
-  } else if constexpr (fn == Fn::sin || fn == Fn::cos) {
-    const bool is_modest = hn::AllTrue(d, hn::Le(hn::Abs(x), hn::Set(d, math::largest_angle)));
-    return is_modest ? math::sine(x, fn == Fn::cos) : sine_of_any(x, fn == Fn::cos);
-  } else if constexpr (fn == Fn::tanh) {
-    return math::tanh(x);
-  } else if constexpr (fn == Fn::sigmoid) {
-    return math::sigmoid(x);
-  } else if constexpr (fn == Fn::erf) {
-    return math::erf(x);
-  } else if constexpr (fn == Fn::gelu) {
-    return math::gelu(x);
-  } else {
-    static_assert(fn == Fn::silu);
-    return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
+  }
+  if constexpr (fn == Fn::relu) return relu(x);
+  if constexpr (fn == Fn::sqrt) return hn::Sqrt(x);
+  if constexpr (fn == Fn::floor) return hn::Floor(x);
+  if constexpr (std::is_same_v<T, float>) {
+    if constexpr (fn == Fn::exp) return math::exp(x);
+    if constexpr (fn == Fn::expm1) return math::expm1(x);
+    if constexpr (fn == Fn::log) return math::log(x);
+    if constexpr (fn == Fn::log1p) return math::log1p(x);
+    if constexpr (fn == Fn::sin) return sine(x, 0);
+    if constexpr (fn == Fn::cos) return sine(x, 1);
+    if constexpr (fn == Fn::tanh) return math::tanh(x);
+    if constexpr (fn == Fn::sigmoid) return math::sigmoid(x);
+    if constexpr (fn == Fn::erf) return math::erf(x);
+    if constexpr (fn == Fn::gelu) return math::gelu(x);
+    if constexpr (fn == Fn::silu) {
+      return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
+    }
   }
 }
 
@@ -64,15 +59,14 @@ void unary_row(const void* x, void* y, int64_t count, bool stream) {
   });
 }
 
-template <kernels::UnaryFn fn, class T>
-constexpr ElementRoutines::Map unary_routine() {
-  using Fn = kernels::UnaryFn;
-  constexpr bool is_exact = fn <= Fn::relu || fn == Fn::sqrt || fn == Fn::floor;
-  if constexpr (is_exact || (std::is_same_v<T, float> && fn < Fn::is_nan)) {
-    return unary_row<fn, T>;
-  } else {
-    return nullptr;
-  }
+template <class T>
+ElementRoutines::Map unary_routine(kernels::UnaryFn function) {
+  ElementRoutines::Map routine = nullptr;
+  visit_function(function, [&]<kernels::UnaryFn fn>() {
+    using Result = decltype(unary_vector<fn, T>(hn::Zero(Tag<T>())));
+    if constexpr (!std::is_void_v<Result>) routine = unary_row<fn, T>;
+  });
+  return routine;
 }
 
 template <class T>

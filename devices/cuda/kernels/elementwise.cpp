@@ -1,6 +1,7 @@
+#include "devices/kernels/elementwise.h"
+
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/narrow_walk.h"
-#include "devices/portable/rules/element_math.h"
 
 namespace spool::cuda {
 namespace {
@@ -9,6 +10,11 @@ namespace {
 bool repeats_in_packs(const kernels::Walk<2>& walk, int operand) {
   const int last = walk.rank - 1;
   return last >= 0 && walk.dims[last] % lanes == 0 && walk.strides[last][operand] == 0;
+}
+
+template <class Kernel>
+bool stays_f32(const Kernel& kernel) {
+  return kernel.dtype == DType::f32 && traits_of(kernel.fn).gives == kernels::Gives::same;
 }
 
 struct PackedFillBody {
@@ -25,7 +31,7 @@ struct PackedUnaryBody {
 
   SPOOL_HD void operator()(int64_t i) const {
     Floats values = x[i];
-    for (float& value : values.lane) value = portable::unary_value<fn>(value);
+    for (float& value : values.lane) value = kernels::unary_value<fn>(value);
     y[i] = values;
   }
 };
@@ -54,7 +60,7 @@ struct PackedBinaryBody {
     const Floats right = b.at(at[1]);
     Floats result;
     for (int k = 0; k < lanes; ++k) {
-      result.lane[k] = portable::binary_value<fn>(left.lane[k], right.lane[k], weights);
+      result.lane[k] = kernels::binary_value<fn>(left.lane[k], right.lane[k], weights);
     }
     y[i] = result;
   }
@@ -72,14 +78,14 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Fill& kernel) {
 }
 
 kernels::Path run_tuned(const Executor& executor, const kernels::Unary& kernel) {
-  if (kernel.dtype != DType::f32 || portable::gives_bool(kernel.fn) || kernel.count % lanes != 0 ||
-      !are_aligned(kernel.x, kernel.y)) {
+  if (!stays_f32(kernel) || kernel.count % lanes != 0 || !are_aligned(kernel.x, kernel.y)) {
     return kernels::declined;
   }
-  portable::visit_enum<kernels::UnaryFn::floor>(kernel.fn, [&](auto chosen) {
-    using Body = PackedUnaryBody<decltype(chosen)::value>;
-    executor.map(kernel.count / lanes,
-                 Body{static_cast<const Floats*>(kernel.x), static_cast<Floats*>(kernel.y)});
+  visit_function(kernel.fn, [&]<kernels::UnaryFn fn>() {
+    if constexpr (!kernels::gives_bool<fn>) {
+      executor.map(kernel.count / lanes, PackedUnaryBody<fn>{static_cast<const Floats*>(kernel.x),
+                                                             static_cast<Floats*>(kernel.y)});
+    }
   });
   return packed_path;
 }
@@ -90,13 +96,13 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Binary& kernel)
   const PackedOperand b{static_cast<const float*>(kernel.b), repeats_in_packs(walk, 1)};
   const bool packs = (a.repeats || runs_in_packs(walk, 0, a.data)) &&
                      (b.repeats || runs_in_packs(walk, 1, b.data)) && are_aligned(kernel.y);
-  if (kernel.dtype != DType::f32 || portable::gives_bool(kernel.fn) || !packs || !is_narrow(walk)) {
-    return kernels::declined;
-  }
-  portable::visit_enum<kernels::BinaryFn::weighted_sum>(kernel.fn, [&](auto chosen) {
-    using Body = PackedBinaryBody<decltype(chosen)::value>;
-    executor.map(walk.count() / lanes,
-                 Body{NarrowWalk(walk), a, b, kernel.weights, static_cast<Floats*>(kernel.y)});
+  if (!stays_f32(kernel) || !packs || !is_narrow(walk)) return kernels::declined;
+  visit_function(kernel.fn, [&]<kernels::BinaryFn fn>() {
+    if constexpr (!kernels::gives_bool<fn>) {
+      executor.map(walk.count() / lanes,
+                   PackedBinaryBody<fn>{NarrowWalk(walk), a, b, kernel.weights,
+                                        static_cast<Floats*>(kernel.y)});
+    }
   });
   return packed_path;
 }

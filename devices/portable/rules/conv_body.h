@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/kernels/conv.h"
-#include "devices/portable/rules/element_math.h"
+#include "devices/kernels/element_functions.h"
 #include "devices/portable/rules/taps.h"
 
 namespace spool::portable {
@@ -43,7 +43,7 @@ struct ConvBody {
       const T* const pixel = x + link.pixel * kernel.in_channels;
       const T* const weights = filter + link.tap * group_inputs * outputs;
       for (int64_t c = 0; c < group_inputs && !std::isnan(total); ++c) {
-        total += product_term(pixel[c], weights[c * outputs], kernel.masked);
+        total += kernels::product_term(pixel[c], weights[c * outputs], kernel.masked);
       }
     });
     T y = static_cast<T>(total);
@@ -63,7 +63,7 @@ struct ConvBody {
       const T* const pixel = dy + link.pixel * outputs;
       const T* const weights = filter + link.tap * group_inputs * outputs;
       for (int64_t c = 0; c < group_outputs && !std::isnan(total); ++c) {
-        total += product_term(pixel[c], weights[c], kernel.masked);
+        total += kernels::product_term(pixel[c], weights[c], kernel.masked);
       }
     });
     return addend ? addend[i] + static_cast<T>(total) : static_cast<T>(total);
@@ -94,8 +94,8 @@ struct ConvBody {
         dy_pixel = dy_pixel * axes[a].output + position;
       }
       for (int64_t step = 0; step < runs[2].count; ++step) {
-        total += product_term(x[(x_pixel + step * axes[2].stride) * kernel.in_channels],
-                              dy[(dy_pixel + step) * kernel.out_channels], kernel.masked);
+        total += kernels::product_term(x[(x_pixel + step * axes[2].stride) * kernel.in_channels],
+                                       dy[(dy_pixel + step) * kernel.out_channels], kernel.masked);
       }
     }
     return static_cast<T>(total);

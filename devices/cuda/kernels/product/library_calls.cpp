@@ -5,8 +5,8 @@
 #include "devices/cuda/kernels/dispatch.h"
 #include "devices/cuda/kernels/pack.h"
 #include "devices/kernels/copy.h"
+#include "devices/kernels/element_functions.h"
 #include "devices/kernels/matmul.h"
-#include "devices/portable/rules/element_math.h"
 
 namespace spool::cuda {
 namespace {
@@ -20,7 +20,7 @@ struct BiasReluBody {
 
   SPOOL_HD void operator()(int64_t i) const {
     const T value = bias ? y[i] + bias[i % columns] : y[i];
-    y[i] = relu ? portable::unary_value<kernels::UnaryFn::relu>(value) : value;
+    y[i] = relu ? kernels::unary_value<kernels::UnaryFn::relu>(value) : value;
   }
 };
 
@@ -36,7 +36,7 @@ struct PackedBiasReluBody {
     Floats values = y[i];
     for (int k = 0; k < lanes; ++k) {
       const float value = values.lane[k] + offsets.lane[k];
-      values.lane[k] = relu ? portable::unary_value<kernels::UnaryFn::relu>(value) : value;
+      values.lane[k] = relu ? kernels::unary_value<kernels::UnaryFn::relu>(value) : value;
     }
     y[i] = values;
   }
