@@ -40,6 +40,8 @@
   ROW(minimum, numbers, same, a <= b || is_nan_value(a) ? a : b)   \
   ROW(div, floats, same, a / b)                                    \
   ROW(pow, floats, same, std::pow(a, b))                           \
+  ROW(atan2, floats, same, std::atan2(a, b))                       \
+  ROW(atan2_slope, floats, same, over_squared_radius(a, b))        \
   ROW(mul_or_zero, floats, same, a == 0 ? T{0} : a * b)            \
   ROW(div_or_zero, floats, same, a == 0 ? T{0} : a / b)            \
   ROW(masked_mul, floats, same, masked_product(a, b))              \
@@ -118,6 +120,16 @@ template <class T>
 SPOOL_HD T gelu_slope(T x) {
   const T density = std::exp(x * x / -2) * static_cast<T>(0.39894228040143267794);
   return normal_chance_below(x) + masked_product(x, density);
+}
+
+/// a / (a * a + b * b), scaled so that no square leaves T's range. 0 at the origin and at infinity.
+template <class T>
+SPOOL_HD T over_squared_radius(T a, T b) {
+  const T scale = std::fabs(a) >= std::fabs(b) || std::isnan(a) ? std::fabs(a) : std::fabs(b);
+  if (scale == 0 || std::isinf(scale)) return 0;
+  a /= scale;
+  b /= scale;
+  return a / (a * a + b * b) / scale;
 }
 
 // What follows from the tables.

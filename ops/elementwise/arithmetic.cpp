@@ -80,6 +80,25 @@ struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
   }
 };
 
+struct Atan2Op : BinaryOp<Atan2Op, BinaryFn::atan2> {
+  void save(Save& call) const { call.all_inputs(); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    Tensor slope = atan2_slope(call.input(1 - input), call.input(input));
+    return mul_or_zero(std::move(dy), input == 0 ? std::move(slope) : -std::move(slope));
+  }
+};
+
+/// With p = a / (a * a + b * b) and q likewise for b, p's slopes are q * q - p * p and -2 * p * q.
+struct Atan2SlopeOp : BinaryOp<Atan2SlopeOp, BinaryFn::atan2_slope> {
+  void save(Save& call) const { call.all_inputs(); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    const Tensor p = atan2_slope(call.input(0), call.input(1));
+    const Tensor q = atan2_slope(call.input(1), call.input(0));
+    return mul_or_zero(std::move(dy),
+                       input == 0 ? masked_mul(q - p, q + p) : masked_mul(p, q) * -2);
+  }
+};
+
 template <bool largest>
 struct ExtremumOp : BinaryOp<ExtremumOp<largest>, largest ? BinaryFn::maximum : BinaryFn::minimum> {
   void save(Save& call) const {
@@ -114,13 +133,14 @@ struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
 }  // namespace
 
 OpTypes arithmetic_ops() {
-  return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp,
-                  ExtremumOp<true>, ExtremumOp<false>, TiesOp, WeightedSumOp>();
+  return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp, Atan2Op,
+                  Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp, WeightedSumOp>();
 }
 
 Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }
 Tensor mul_or_zero(Operand a, Operand b) { return apply_binary(MulOrZeroOp{}, a, b); }
 Tensor div_or_zero(Operand a, Operand b) { return apply_binary(DivOrZeroOp{}, a, b); }
+Tensor atan2_slope(Operand a, Operand b) { return apply_binary(Atan2SlopeOp{}, a, b); }
 
 Tensor ties(const Tensor& x, const Tensor& extreme) { return apply_op(TiesOp{}, x, extreme); }
 
@@ -137,6 +157,7 @@ Tensor operator-(Operand a, Operand b) { return apply_binary(detail::SubOp{}, a,
 Tensor operator*(Operand a, Operand b) { return apply_binary(detail::MulOp{}, a, b); }
 Tensor operator/(Operand a, Operand b) { return apply_binary(detail::DivOp{}, a, b); }
 Tensor pow(Operand base, Operand exponent) { return apply_binary(detail::PowOp{}, base, exponent); }
+Tensor atan2(Operand y, Operand x) { return apply_binary(detail::Atan2Op{}, y, x); }
 Tensor maximum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<true>{}, a, b); }
 Tensor minimum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<false>{}, a, b); }
 

@@ -38,5 +38,8 @@ Tensor sigmoid_grad(Tensor dy, Tensor y);
 /// dy times the activation's slope at x, likewise.
 Tensor silu_grad(Tensor dy, Tensor x);
 Tensor gelu_grad(Tensor dy, Tensor x);
+/// a / (a * a + b * b), which is the slope of atan2(b, a) in b. It is 0 at the origin and at
+/// infinity.
+Tensor atan2_slope(Operand a, Operand b);
 
 }  // namespace spool::detail

@@ -44,6 +44,8 @@ Tensor& operator*=(Tensor& x, Operand y);
 Tensor& operator/=(Tensor& x, Operand y);
 
 Tensor pow(Operand base, Operand exponent);
+/// The angle of the point (x, y), from -pi to pi. The gradient at the origin is 0.
+Tensor atan2(Operand y, Operand x);
 /// A NaN wins, and a tie splits the gradient evenly.
 Tensor maximum(Operand a, Operand b);
 Tensor minimum(Operand a, Operand b);
