@@ -22,6 +22,10 @@
   ROW(sqrt, floats, same, std::sqrt(x))                                                       \
   ROW(sin, floats, same, std::sin(x))                                                         \
   ROW(cos, floats, same, std::cos(x))                                                         \
+  ROW(tan, floats, same, std::tan(x))                                                         \
+  ROW(asin, floats, same, std::asin(x))                                                       \
+  ROW(acos, floats, same, std::acos(x))                                                       \
+  ROW(atan, floats, same, std::atan(x))                                                       \
   ROW(tanh, floats, same, std::tanh(x))                                                       \
   ROW(sigmoid, floats, same, sigmoid_of(x))                                                   \
   ROW(erf, floats, same, std::erf(x))                                                         \

@@ -19,6 +19,11 @@ struct UnaryRule {
   Tensor (*gradient)(Tensor dy, const Tensor& kept) = nullptr;  ///< Null for a flat function.
 };
 
+/// 1 - x * x would cancel near 1 and -1.
+Tensor asin_gradient(Tensor dy, const Tensor& x) {
+  return div_or_zero(std::move(dy), sqrt((1 - x) * (1 + x)));
+}
+
 constexpr UnaryRule rule_of(UnaryFn fn) {
   using enum UnaryRule::Keeps;
   using Kept = const Tensor&;
@@ -44,6 +49,14 @@ constexpr UnaryRule rule_of(UnaryFn fn) {
       return {input, [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), cos(x)); }};
     case UnaryFn::cos:
       return {input, [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), -sin(x)); }};
+    case UnaryFn::tan:
+      return {output, [](Tensor dy, Kept y) { return mul_or_zero(std::move(dy), y * y + 1); }};
+    case UnaryFn::asin: return {input, asin_gradient};
+    case UnaryFn::acos:
+      return {input, [](Tensor dy, Kept x) { return -asin_gradient(std::move(dy), x); }};
+    case UnaryFn::atan:
+      return {input,
+              [](Tensor dy, Kept x) { return mul_or_zero(std::move(dy), atan2_slope(1, x)); }};
     case UnaryFn::erf:
       return {input, [](Tensor dy, Kept x) {
                 return mul_or_zero(std::move(dy), exp(-square(x)) * (2 * std::numbers::inv_sqrtpi));
@@ -135,6 +148,10 @@ Tensor log1p(Tensor x) { return apply_op(UnaryOp<UnaryFn::log1p>{}, std::move(x)
 Tensor sqrt(Tensor x) { return apply_op(UnaryOp<UnaryFn::sqrt>{}, std::move(x)); }
 Tensor sin(Tensor x) { return apply_op(UnaryOp<UnaryFn::sin>{}, std::move(x)); }
 Tensor cos(Tensor x) { return apply_op(UnaryOp<UnaryFn::cos>{}, std::move(x)); }
+Tensor tan(Tensor x) { return apply_op(UnaryOp<UnaryFn::tan>{}, std::move(x)); }
+Tensor asin(Tensor x) { return apply_op(UnaryOp<UnaryFn::asin>{}, std::move(x)); }
+Tensor acos(Tensor x) { return apply_op(UnaryOp<UnaryFn::acos>{}, std::move(x)); }
+Tensor atan(Tensor x) { return apply_op(UnaryOp<UnaryFn::atan>{}, std::move(x)); }
 Tensor erf(Tensor x) { return apply_op(UnaryOp<UnaryFn::erf>{}, std::move(x)); }
 Tensor tanh(Tensor x) { return apply_op(UnaryOp<UnaryFn::tanh>{}, std::move(x)); }
 Tensor sigmoid(Tensor x) { return apply_op(UnaryOp<UnaryFn::sigmoid>{}, std::move(x)); }

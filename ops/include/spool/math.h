@@ -88,6 +88,10 @@ Tensor log(Tensor x);
 Tensor log1p(Tensor x);
 Tensor sin(Tensor x);
 Tensor cos(Tensor x);
+Tensor tan(Tensor x);
+Tensor asin(Tensor x);
+Tensor acos(Tensor x);
+Tensor atan(Tensor x);
 Tensor tanh(Tensor x);
 Tensor erf(Tensor x);
 
