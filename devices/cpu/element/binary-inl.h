@@ -38,6 +38,13 @@ HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vec
   if constexpr (fn == Fn::maximum) return larger(a, b);
   if constexpr (fn == Fn::minimum) return smaller(a, b);
   if constexpr (fn == Fn::div) return hn::Div(a, b);
+  if constexpr (fn == Fn::atan2_slope) {
+    const auto scale = larger(hn::Abs(a), hn::Abs(b));
+    a = hn::Div(a, scale);
+    b = hn::Div(b, scale);
+    const auto slope = hn::Div(hn::Div(a, hn::Add(hn::Mul(a, a), hn::Mul(b, b))), scale);
+    return hn::IfThenZeroElse(hn::Or(hn::Eq(scale, hn::Zero(d)), hn::IsInf(scale)), slope);
+  }
   if constexpr (fn == Fn::mul_or_zero) {
     return hn::IfThenZeroElse(hn::Eq(a, hn::Zero(d)), hn::Mul(a, b));
   }
@@ -69,6 +76,7 @@ HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vec
   if constexpr (fn == Fn::less_equal) return hn::Le(a, b);
   if constexpr (std::is_same_v<T, float>) {
     if constexpr (fn == Fn::pow) return math::pow(a, b);
+    if constexpr (fn == Fn::atan2) return math::atan2(a, b);
     if constexpr (fn == Fn::silu_grad) return masked_product(a, math::silu_slope(b));
     if constexpr (fn == Fn::gelu_grad) return masked_product(a, math::gelu_slope(b));
   }

@@ -42,6 +42,10 @@ HWY_INLINE auto unary_vector([[maybe_unused]] Vector<T> x) {
     if constexpr (fn == Fn::log1p) return math::log1p(x);
     if constexpr (fn == Fn::sin) return sine(x, 0);
     if constexpr (fn == Fn::cos) return sine(x, 1);
+    if constexpr (fn == Fn::tan) return hn::Div(sine(x, 0), sine(x, 1));
+    if constexpr (fn == Fn::asin) return math::atan2(x, math::other_leg(x));
+    if constexpr (fn == Fn::acos) return math::atan2(math::other_leg(x), x);
+    if constexpr (fn == Fn::atan) return math::atan2(x, math::all(1));
     if constexpr (fn == Fn::tanh) return math::tanh(x);
     if constexpr (fn == Fn::sigmoid) return math::sigmoid(x);
     if constexpr (fn == Fn::erf) return math::erf(x);

@@ -275,6 +275,29 @@ HWY_INLINE Floats sine(Floats x, int32_t quarter_turns) {
   return hn::Xor(hn::IfThenElse(swaps, even, odd), from_bits(sign));
 }
 
+HWY_INLINE Floats atan2(Floats y, Floats x) {
+  const auto steep = hn::Gt(hn::Abs(y), hn::Abs(x));
+  const Floats rise = hn::Abs(hn::IfThenElse(steep, x, y));
+  const Floats run = hn::Abs(hn::IfThenElse(steep, y, x));
+  // Two zeros lie on the axis, and two infinities on the diagonal.
+  const Floats t = hn::IfThenElse(
+      hn::Eq(rise, run), hn::IfThenZeroElse(hn::Eq(run, all(0)), all(1)), hn::Div(rise, run));
+  // A minimax fit of the relative error, for t from 0 to 1.
+  const Floats square = hn::Mul(t, t);
+  const Floats series =
+      polynomial(square, 0.00292068464F, -0.0163678993F, 0.043211814F, -0.0755221024F, 0.106660031F,
+                 -0.142110556F, 0.199937731F, -0.333331525F);
+  Floats angle = hn::MulAdd(hn::Mul(t, square), series, t);
+  angle = hn::IfThenElse(steep, hn::Sub(all(std::numbers::pi / 2), angle), angle);
+  const auto leftward = hn::Lt(hn::CopySign(all(1), x), all(0));
+  return hn::CopySign(hn::IfThenElse(leftward, hn::Sub(all(std::numbers::pi), angle), angle), y);
+}
+
+/// The cosine of an angle whose sine is `x`.
+HWY_INLINE Floats other_leg(Floats x) {
+  return hn::Sqrt(hn::Mul(hn::Sub(all(1), x), hn::Add(all(1), x)));
+}
+
 }  // namespace spool::cpu::HWY_NAMESPACE::math
 HWY_AFTER_NAMESPACE();
 
