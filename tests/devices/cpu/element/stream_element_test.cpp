@@ -29,8 +29,9 @@ Tensor floats_of_every_size() {
 
 TEST_CASE("tuned functions of one tensor are within a few ulp over the whole range") {
   const Tensor x = floats_of_every_size();
-  const std::vector<OfOne> functions = {abs,   sign, floor, relu, sqrt,    exp, expm1, log,
-                                        log1p, sin,  cos,   tanh, sigmoid, erf, gelu,  silu};
+  const std::vector<OfOne> functions = {abs,  sign,  floor, relu, sqrt, exp,     expm1,
+                                        log,  log1p, sin,   cos,  tanh, sigmoid, erf,
+                                        gelu, silu,  tan,   asin, acos, atan};
   for (size_t i = 0; i < functions.size(); ++i) {
     INFO("function ", i);
     Tensor expected;
@@ -60,6 +61,14 @@ TEST_CASE("tuned powers are within a few ulp of the C library's") {
   with_portable_kernels([&] { expected = pow(bases, exponents); });
   for_each_simd_target([&] { CHECK(is_close(pow(bases, exponents), expected, {4e-7, 1e-44})); });
   CHECK(paths_taken([&] { pow(bases, exponents); }) == "simd");
+}
+
+TEST_CASE("tuned atan2 and its slopes are within a few ulp over the whole range") {
+  const Tensor x = floats_of_every_size();
+  for (const float y : {0.0F, 1e-30F, -0.7F, 40.0F, -1e30F}) {
+    check_against_portable([](const Tensor& a, const Tensor& b) { return atan2(a, b); },
+                           {full_like(x, y), x}, "simd", {4e-7, 1e-44});
+  }
 }
 
 TEST_CASE("tuned lookups of rows and their gradients equal the portable ones") {
