@@ -1,5 +1,5 @@
 #include <spool/arrange.h>
-#include <spool/derivatives.h>
+#include <spool/linalg.h>
 #include <spool/math.h>
 #include <spool/transforms.h>
 

@@ -1,7 +1,7 @@
 // Working with dims that may be unknown.
 #pragma once
 
-#include <spool/partial_shape.h>
+#include <spool/shape_inference.h>
 
 #include "core/fail.h"
 

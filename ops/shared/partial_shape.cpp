@@ -1,4 +1,4 @@
-#include <spool/partial_shape.h>
+#include <spool/shape_inference.h>
 
 #include <ostream>
 

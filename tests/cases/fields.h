@@ -1,7 +1,7 @@
 // Typed access to the JSON of a case.
 #pragma once
 
-#include <spool/partial_shape.h>
+#include <spool/shape_inference.h>
 #include <spool/tensor.h>
 
 #include <memory>

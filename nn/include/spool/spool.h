@@ -6,7 +6,6 @@
 #include <spool/checkpoint.h>
 #include <spool/clipping.h>
 #include <spool/conv.h>
-#include <spool/derivatives.h>
 #include <spool/fill.h>
 #include <spool/gradient_check.h>
 #include <spool/idx.h>

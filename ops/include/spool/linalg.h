@@ -1,6 +1,7 @@
 // Matrix products and linear algebra, in f32 and f64, on the last two axes.
 #pragma once
 
+#include <spool/function.h>
 #include <spool/math.h>
 #include <spool/precision.h>
 
@@ -39,5 +40,12 @@ Tensor inverse(const Tensor& a);
 Tensor cholesky(const Tensor& a);
 /// The logarithm of the determinant: NaN where that is negative, and -inf for a singular matrix.
 Tensor logdet(const Tensor& a);
+
+/// `jacobian(f)(x)` has the shape of f's one output followed by that of `x`. With a vector of
+/// inputs there is one for each. It costs a backward pass for each output element.
+Function jacobian(const Function& f);
+
+/// `hessian(f)(x)` has the shape of `x` twice, for an `f` of one input and one output element.
+Function hessian(const Function& f);
 
 }  // namespace spool
