@@ -84,7 +84,7 @@ unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& typ
 
 // A child that is forked while another thread first makes one of these would wait for it for ever.
 [[maybe_unused]] const bool singletons_exist = [] {
-  registered_ops();
+  user_op_names();
   kernels::backend(Device::cpu()).memory();
   tape_memory();
   return !is_open_anywhere(0);

@@ -1,6 +1,6 @@
 #include "autograd/op/primitives.h"
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
 #include "autograd/tape/elision.h"
 #include "autograd/tape/shared_state.h"
 #include "autograd/tape/sweep.h"

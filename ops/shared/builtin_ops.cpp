@@ -1,41 +1,41 @@
+#include <spool/op_list.h>
+
 #include "ops/shared/families.h"
 
-namespace spool::detail {
+namespace spool {
 
-OpTypes builtin_ops() {
-  const std::vector<OpTypes> families = {
-      primitive_ops(),
-      custom_rule_ops(),
-      // Elementwise, reducing and arranging.
-      unary_ops(),
-      arithmetic_ops(),
-      activation_slope_ops(),
-      select_ops(),
-      convert_ops(),
-      reduce_ops(),
-      reshape_ops(),
-      permute_ops(),
-      slice_ops(),
-      concat_ops(),
-      index_ops(),
-
-      // Windows and blocks.
-      pool_ops(),
-      conv_ops(),
-      batch_block_ops(),
-      resize_ops(),
-
-      // Products, losses, normalisation and randomness.
-      matmul_ops(),
-      linalg_ops(),
-      softmax_ops(),
-      loss_ops(),
-      batch_norm_ops(),
-      random_ops(),
-  };
-  OpTypes all;
-  for (const OpTypes& family : families) all.insert(all.end(), family.begin(), family.end());
-  return all;
+std::vector<std::string> registered_ops() {
+  using namespace detail;
+  std::vector<std::string> names;
+  // Listed by hand, because static archives drop objects that only register themselves.
+  for (const OpTypes& family : {primitive_ops(),
+                                custom_rule_ops(),
+                                unary_ops(),
+                                arithmetic_ops(),
+                                activation_slope_ops(),
+                                select_ops(),
+                                convert_ops(),
+                                reduce_ops(),
+                                reshape_ops(),
+                                permute_ops(),
+                                slice_ops(),
+                                concat_ops(),
+                                index_ops(),
+                                pool_ops(),
+                                conv_ops(),
+                                batch_block_ops(),
+                                resize_ops(),
+                                matmul_ops(),
+                                linalg_ops(),
+                                softmax_ops(),
+                                loss_ops(),
+                                batch_norm_ops(),
+                                random_ops()}) {
+    for (const OpType* type : family) names.emplace_back(type->name);
+  }
+  const std::vector<std::string> users = user_op_names();
+  names.insert(names.end(), users.begin(), users.end());
+  return names;
 }
 
-}  // namespace spool::detail
+}  // namespace spool

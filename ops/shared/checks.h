@@ -3,7 +3,7 @@
 
 #include <spool/op.h>
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"

@@ -1,7 +1,7 @@
 // Each op family lists its ops; builtin_ops.cpp gathers the lists.
 #pragma once
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
 
 namespace spool::detail {
 

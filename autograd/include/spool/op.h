@@ -223,14 +223,12 @@ auto apply_to_owned(const Op& op, Inputs inputs) {
 
 }  // namespace detail
 
-/// Makes an op callable. Doing so again is harmless; another op of the same name is refused.
+/// Makes an op callable. Doing so again is harmless. It may have the name of a built-in op, but not
+/// that of another op of yours.
 template <class Op>
 void register_op() {
   detail::register_op_type(detail::op_type<Op>);
 }
-
-/// The names of the built-in ops, then those of the user's.
-std::vector<std::string> registered_ops();
 
 /// Runs an op and records it on the tapes that track an input. Returns a Tensor, or an array or
 /// vector of them, as `infer` does specs.

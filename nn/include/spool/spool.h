@@ -18,6 +18,7 @@
 #include <spool/normalize.h>
 #include <spool/npy.h>
 #include <spool/op.h>
+#include <spool/op_list.h>
 #include <spool/optimizers.h>
 #include <spool/pool.h>
 #include <spool/precision.h>
