@@ -46,10 +46,9 @@ Tensor import_array(const ForeignArray& array, std::shared_ptr<const void> owner
 
 Tensor unshared(Tensor x) {
   if (TensorAccess::is_sole_owner(x)) return x;
-  const Tensor on_host = TensorAccess::transfer(x);
   Memory& memory = TensorAccess::memory(x);
   Tensor copy = TensorAccess::allocate(x.shape(), x.dtype(), memory);
-  memory.upload(TensorAccess::writable(copy), TensorAccess::data(on_host), byte_size(x.spec()));
+  TensorAccess::copy_values(x, TensorAccess::writable(copy), memory);
   return copy;
 }
 

@@ -57,7 +57,7 @@ const void* Tensor::host_data(DType expected) const {
     fail("values", "needs dtype {} on the CPU, but the tensor is {}; to_vector converts and copies",
          expected, spec());
   }
-  return data_;
+  return TensorAccess::data(*this);
 }
 
 template <class T>
@@ -70,7 +70,7 @@ std::vector<T> Tensor::read_all() const {
     throw OutOfMemory("to_vector", fmt::format("out of memory for a copy of {}", spec()));
   }
   detail::visit_any(dtype(), [&]<class Stored>(Stored) {
-    const auto* stored = static_cast<const Stored*>(on_host.data_);
+    const auto* stored = static_cast<const Stored*>(TensorAccess::data(on_host));
     std::transform(stored, stored + numel(), result.begin(), read_as<T, Stored>);
   });
   return result;

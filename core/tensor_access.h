@@ -3,6 +3,8 @@
 
 #include <spool/tensor.h>
 
+#include <array>
+#include <atomic>
 #include <memory>
 
 #include "core/memory/memory.h"
@@ -13,20 +15,37 @@ namespace spool::detail {
 /// those of autograd/tape/open_tapes.h.
 enum : uint8_t { parameter_stamp = 1, spool_weight_stamp, pytorch_weight_stamp };
 
+/// The elements of a tensor, which its copies and views share. Each has its own offset into them.
+struct Storage {
+  // The tiniest CPU tensors live here, which spares them the allocator's lock.
+  alignas(16) std::array<std::byte, 32> inline_bytes;
+  std::atomic<int64_t> references = 1;
+  Memory* memory = nullptr;
+  std::byte* data = nullptr;  ///< Null while it is pending.
+  int64_t bytes = 0;
+  bool borrowed = false;
+  std::shared_ptr<const void> lender;
+};
+
 struct SPOOL_API TensorAccess {
   /// A new tensor on `memory`'s device, to be filled through `writable` before anyone else sees it.
   static Tensor allocate(const Shape& shape, DType dtype, Memory& memory = host_memory());
+  /// The same in two steps. Copies and views made between them get the memory too.
+  static Tensor pending(const Shape& shape, DType dtype, Memory& memory = host_memory());
+  static void give_memory(const Tensor& x);
   /// A tensor over memory that `owner` keeps alive. Spool never writes to it.
   static Tensor borrow(const void* data, const Shape& shape, DType dtype, Memory& memory,
                        std::shared_ptr<const void> owner);
   /// Consecutive elements of `x` from `offset` on, sharing its storage under a fresh identity.
   static Tensor view(Tensor x, const Shape& shape, int64_t offset = 0);
-  /// A copy on `memory`'s device, through the host, or `x` itself if it is there. No tape sees it.
+  /// Copies the elements to `destination`, which is in `memory`, through the host.
+  static void copy_values(const Tensor& x, void* destination, Memory& memory);
+  /// Such a copy, or `x` itself if it is on that device. No tape sees it.
   static Tensor transfer(const Tensor& x, Memory& memory = host_memory());
 
   /// The first element, on whichever device. Null for an undefined tensor.
-  static const void* data(const Tensor& x) { return x.defined() ? x.data_ : nullptr; }
-  static void* writable(const Tensor& x) { return x.data_; }
+  static const void* data(const Tensor& x) { return x.defined() ? writable(x) : nullptr; }
+  static void* writable(const Tensor& x) { return x.storage_.get()->data + x.offset_; }
   static Memory& memory(const Tensor& x);
   /// Whether Spool owns the storage and `x` alone refers to it, so that nobody sees an overwrite.
   static bool is_sole_owner(const Tensor& x);

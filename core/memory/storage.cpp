@@ -1,21 +1,7 @@
 // The reference-counted block behind a Tensor, and the ways to make one.
-#include <array>
-#include <atomic>
-
 #include "core/tensor_access.h"
 
 namespace spool::detail {
-
-struct Storage {
-  // The tiniest CPU tensors live here, which spares them the allocator's lock.
-  alignas(16) std::array<std::byte, 32> inline_bytes;
-  std::atomic<int64_t> references = 1;
-  Memory* memory = nullptr;
-  void* block = nullptr;  ///< Null when the elements are inline or borrowed.
-  int64_t bytes = 0;
-  bool borrowed = false;
-  std::shared_ptr<const void> lender;
-};
 
 void retain(Storage* storage) noexcept {
   storage->references.fetch_add(1, std::memory_order_relaxed);
@@ -27,10 +13,10 @@ void release(Storage* storage) noexcept {
       storage->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
     return;
   }
-  if (storage->block) {
-    storage->memory->release(storage->block, storage->bytes);
-  } else if (storage->bytes != 0) {
+  if (storage->data == storage->inline_bytes.data()) {
     storage->memory->count_live(-storage->bytes);
+  } else if (storage->data && !storage->borrowed) {
+    storage->memory->release(storage->data, storage->bytes);
   }
   delete storage;
 }
@@ -46,54 +32,62 @@ void TensorAccess::renew_identity(Tensor& x) {
   x.stamp_ = 0;
 }
 
-Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {
+Tensor TensorAccess::pending(const Shape& shape, DType dtype, Memory& memory) {
   Tensor x;
   auto* storage = new Storage;
   x.storage_ = StorageRef(storage);
   x.spec_ = {shape, dtype, memory.device()};
   storage->memory = &memory;
-  const int64_t bytes = byte_size(x.spec_);
-  if (memory.device().is_cpu() && bytes <= std::ssize(storage->inline_bytes)) {
-    x.data_ = storage->inline_bytes.data();
-    memory.count_live(bytes);
-  } else {
-    x.data_ = storage->block = memory.allocate(bytes);
-  }
-  storage->bytes = bytes;
+  storage->bytes = byte_size(x.spec_);
   renew_identity(x);
+  return x;
+}
+
+void TensorAccess::give_memory(const Tensor& x) {
+  Storage& storage = *x.storage_.get();
+  if (x.spec_.device.is_cpu() && storage.bytes <= std::ssize(storage.inline_bytes)) {
+    storage.data = storage.inline_bytes.data();
+    storage.memory->count_live(storage.bytes);
+  } else {
+    storage.data = static_cast<std::byte*>(storage.memory->allocate(storage.bytes));
+  }
+}
+
+Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {
+  Tensor x = pending(shape, dtype, memory);
+  give_memory(x);
   return x;
 }
 
 Tensor TensorAccess::borrow(const void* data, const Shape& shape, DType dtype, Memory& memory,
                             std::shared_ptr<const void> owner) {
-  Tensor x;
-  auto* storage = new Storage;
-  x.storage_ = StorageRef(storage);
-  storage->memory = &memory;
-  storage->borrowed = true;
-  storage->lender = std::move(owner);
-  x.spec_ = {shape, dtype, memory.device()};
-  x.data_ = const_cast<void*>(data);
-  renew_identity(x);
+  Tensor x = pending(shape, dtype, memory);
+  Storage& storage = *x.storage_.get();
+  storage.data = static_cast<std::byte*>(const_cast<void*>(data));
+  storage.borrowed = true;
+  storage.lender = std::move(owner);
   return x;
 }
 
 Tensor TensorAccess::view(Tensor x, const Shape& shape, int64_t offset) {
-  x.data_ = static_cast<std::byte*>(x.data_) + offset * size_of(x.dtype());
+  x.offset_ += offset * size_of(x.dtype());
   x.spec_.shape = shape;
   renew_identity(x);
   return x;
 }
 
+void TensorAccess::copy_values(const Tensor& x, void* destination, Memory& memory) {
+  if (memory.device().is_cpu()) {
+    TensorAccess::memory(x).download(destination, data(x), byte_size(x.spec_));
+  } else {
+    memory.upload(destination, data(transfer(x)), byte_size(x.spec_));
+  }
+}
+
 Tensor TensorAccess::transfer(const Tensor& x, Memory& memory) {
   if (x.device() == memory.device()) return x;
   Tensor copy = allocate(x.shape(), x.dtype(), memory);
-  if (memory.device().is_cpu()) {
-    TensorAccess::memory(x).download(copy.data_, x.data_, byte_size(x.spec_));
-  } else {
-    const Tensor on_host = transfer(x);
-    memory.upload(copy.data_, on_host.data_, byte_size(x.spec_));
-  }
+  copy_values(x, writable(copy), memory);
   return copy;
 }
 

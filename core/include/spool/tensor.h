@@ -113,7 +113,7 @@ class Tensor {
   T read_only() const;
 
   detail::StorageRef storage_;
-  void* data_ = nullptr;
+  int64_t offset_ = 0;  ///< In bytes.
   TensorSpec spec_;
   uint64_t id_ = 0;
   uint64_t tape_ = 0;
