@@ -5,6 +5,7 @@
 
 #include "autograd/op/observer.h"
 #include "autograd/op/registry.h"
+#include "autograd/op/views.h"
 #include "autograd/tape/recording.h"
 #include "core/fail.h"
 #include "devices/backend.h"
@@ -132,11 +133,17 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
   const auto forward = [&] {
     const ScopedValue unrecorded(state.paused_through, state.next_serial());
     const ScopedValue unobserved(state.observer, nullptr);
-    const auto has_elements = [](const TensorSpec& spec) { return spec.shape.numel() > 0; };
-    if (std::any_of(specs.begin(), specs.end(), has_elements)) type.forward(op, call);
+    const auto lacks_an_output = [&] {
+      for (int i = 0; i < std::ssize(outputs); ++i) {
+        if (!outputs[i].defined() && specs[i].shape.numel() > 0) return true;
+      }
+      return false;
+    };
+    if (Views views{inputs, specs, outputs}; type.view && lacks_an_output()) type.view(op, views);
+    if (lacks_an_output()) type.forward(op, call);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       if (outputs[i].defined()) continue;
-      if (has_elements(specs[i])) fail(type.name, "forward did not produce output {}", i);
+      if (specs[i].shape.numel() > 0) fail(type.name, "forward did not produce output {}", i);
       call.output_data(i);
     }
   };

@@ -1,8 +1,8 @@
 #include "autograd/op/primitives.h"
 
 #include "autograd/op/registry.h"
+#include "autograd/op/views.h"
 #include "core/fail.h"
-#include "core/tensor_access.h"
 #include "devices/backend.h"
 #include "devices/kernels/elementwise.h"
 
@@ -13,7 +13,7 @@ struct IdentityOp : NoAttributes {
   static constexpr const char* name = "identity";
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
-  void forward(Forward& call) const { call.set_output(0, call.input(0)); }
+  void view(Views& call) const { call.declare(0, call.inputs[0]); }
   void backward(Backward& call) const { call.add_gradient(0, call.take_grad()); }
 };
 

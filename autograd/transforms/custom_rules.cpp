@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "autograd/op/registry.h"
+#include "autograd/op/views.h"
 #include "autograd/tape/elision.h"
 #include "autograd/tape/shared_state.h"
 #include "autograd/tape/sweep.h"
@@ -29,8 +30,8 @@ struct FinishedOutputs {
     return specs;
   }
 
-  void forward(Forward& call) const {
-    for (int i = 0; i < std::ssize(*outputs); ++i) call.set_output(i, (*outputs)[i]);
+  void view(Views& call) const {
+    for (int i = 0; i < std::ssize(*outputs); ++i) call.declare(i, (*outputs)[i]);
   }
 };
 

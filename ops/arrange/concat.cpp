@@ -77,10 +77,13 @@ struct SplitOp {
     return specs;
   }
 
+  void view(Views& call) const {
+    const std::vector<Selection> bands = bands_of(call.inputs[0].shape(), axis, sizes);
+    for (int i = 0; i < std::ssize(bands); ++i) view_selection(call, bands[i], i);
+  }
+
   void forward(Forward& call) const {
-    const Tensor& x = call.input(0);
-    std::vector<Tensor> parts = read_selections(x, bands_of(x.shape(), axis, sizes));
-    for (int i = 0; i < std::ssize(parts); ++i) call.set_output(i, std::move(parts[i]));
+    read_selections(call, bands_of(call.input(0).shape(), axis, sizes));
   }
 
   void backward(Backward& call) const {

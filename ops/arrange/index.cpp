@@ -62,7 +62,7 @@ struct ScatterAddOp {
     kernels::launch(call.device(),
                     kernels::ScatterAdd{x.dtype(), kernels::extents_around(x.shape(), axis, axis),
                                         indices.numel(), indices_of(indices),
-                                        data_of(call.input(2)), output_over_first_input(call)});
+                                        data_of(call.input(2)), start_from(x, call.output_data())});
   }
 
   void save(Save& call) const {

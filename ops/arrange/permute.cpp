@@ -33,11 +33,12 @@ struct TransposeOp {
     return with_shape(x.spec(), permuted(x.shape()));
   }
 
-  void forward(Forward& call) const {
-    const Tensor& x = call.input(0);
-    call.set_output(
-        0, read_selection(x, {call.output_spec().shape, permuted(row_major_strides(x.shape()))}));
+  Selection selection_of(const Tensor& x) const {
+    return {permuted(x.shape()), permuted(row_major_strides(x.shape()))};
   }
+
+  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const {
     Ints inverse = permutation;
@@ -53,16 +54,18 @@ struct FlipOp {
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
-  void forward(Forward& call) const {
-    const Tensor& x = call.input(0);
+  Selection selection_of(const Tensor& x) const {
     Selection selection{x.shape(), row_major_strides(x.shape())};
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (!axes.contains(axis)) continue;
       selection.offset += (x.dim(axis) - 1) * selection.strides[axis];
       selection.strides[axis] *= -1;
     }
-    call.set_output(0, read_selection(x, selection));
+    return selection;
   }
+
+  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const { call.add_gradient(0, apply_op(*this, call.take_grad())); }
 };
@@ -80,15 +83,17 @@ struct BroadcastOp {
     return with_shape(inputs[0].spec(), shape);
   }
 
-  void forward(Forward& call) const {
-    const Tensor& x = call.input(0);
+  Selection selection_of(const Tensor& x) const {
     const Ints strides = row_major_strides(x.shape());
     Selection selection{shape, {}};
     for (int axis = -shape.rank(); axis < 0; ++axis) {
       selection.strides.push_back(axis < -x.rank() || x.dim(axis) == 1 ? 0 : strides[axis]);
     }
-    call.set_output(0, read_selection(x, selection));
+    return selection;
   }
+
+  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const {
     call.add_gradient(0, sum_to(call.take_grad(), call.input_spec(0).shape));

@@ -39,9 +39,7 @@ struct ReshapeOp {
     return with_shape(x.spec(), shape);
   }
 
-  void forward(Forward& call) const {
-    call.set_output(0, TensorAccess::view(call.input(0), call.output_spec().shape));
-  }
+  void view(Views& call) const { call.declare(0, call.inputs[0]); }
 
   void backward(Backward& call) const {
     call.add_gradient(0, reshape(call.take_grad(), call.input_spec(0).shape));

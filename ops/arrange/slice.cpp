@@ -18,14 +18,10 @@ struct SliceOp {
   SPOOL_ATTRIBUTES(selection, may_share);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), selection.shape); }
-  void forward(Forward& call) const {
-    Tensor part = read_selection(call.input(0), selection);
-    if (may_share || TensorAccess::is_sole_owner(part)) {
-      call.set_output(0, std::move(part));
-    } else {
-      write_selection(call.output_data(), {part.shape(), row_major_strides(part.shape())}, part);
-    }
+  void view(Views& call) const {
+    if (may_share) view_selection(call, selection);
   }
+  void forward(Forward& call) const { read_selection(call, selection); }
   void backward(Backward& call) const;
 };
 
@@ -41,11 +37,9 @@ struct PadOp {
     return with_shape(inputs[0].spec(), whole);
   }
 
+  void view(Views& call) const { view_if_unchanged(call); }
+
   void forward(Forward& call) const {
-    if (call.input(0).shape() == whole) {
-      call.set_output(0, call.input(0));
-      return;
-    }
     fill_output(call, value);
     write_selection(call.output_data(), selection, call.input(0));
   }
@@ -67,7 +61,7 @@ struct SliceUpdateOp {
   }
 
   void forward(Forward& call) const {
-    write_selection(output_over_first_input(call), selection, call.input(1));
+    write_selection(start_from(call.input(0), call.output_data()), selection, call.input(1));
   }
 
   void backward(Backward& call) const {

@@ -15,19 +15,15 @@ kernels::Walk<2> selection_walk(const Selection& selection) {
   return walk;
 }
 
-/// A view if there can be one. Otherwise a new tensor, and `fill` gets the copy that fills it.
-template <class Fill>
-Tensor prepare_read(const Tensor& x, const Selection& selection, const Fill& fill) {
-  if (selection.shape.numel() == 0) return TensorAccess::view(x, selection.shape);
+bool is_consecutive(const Selection& selection) {
   const kernels::Walk<2> walk = selection_walk(selection);
-  if (walk.rank == 0 || (walk.rank == 1 && walk.strides[0][0] == 1)) {
-    return TensorAccess::view(x, selection.shape, selection.offset);
-  }
-  Tensor y = TensorAccess::allocate(selection.shape, x.dtype(), TensorAccess::memory(x));
+  return walk.rank == 0 || (walk.rank == 1 && walk.strides[0][0] == 1);
+}
+
+kernels::Copy copy_out(const Tensor& x, const Selection& selection, void* part) {
   const auto* first =
       static_cast<const std::byte*>(data_of(x)) + selection.offset * size_of(x.dtype());
-  fill(kernels::Copy{x.dtype(), walk, first, TensorAccess::writable(y)});
-  return y;
+  return {x.dtype(), selection_walk(selection), first, part};
 }
 
 kernels::Copy copy_into(void* whole, const Selection& selection, const Tensor& part) {
@@ -67,24 +63,27 @@ Selection block_of(const Shape& whole, const Shape& part, const Ints& starts, co
   return selection;
 }
 
-Tensor read_selection(const Tensor& x, const Selection& selection) {
-  return prepare_read(x, selection,
-                      [&](const kernels::Copy& copy) { kernels::launch(x.device(), copy); });
+void view_selection(Views& call, const Selection& selection, int output) {
+  if (selection.shape.numel() > 0 && is_consecutive(selection)) {
+    call.declare(output, call.inputs[0], selection.offset);
+  }
+}
+
+void read_selection(Forward& call, const Selection& selection) {
+  kernels::launch(call.device(), copy_out(call.input(0), selection, call.output_data()));
+}
+
+void read_selections(Forward& call, std::span<const Selection> selections) {
+  std::vector<kernels::Copy> copies;
+  for (int i = 0; i < std::ssize(selections); ++i) {
+    if (selections[i].shape.numel() == 0 || is_consecutive(selections[i])) continue;
+    copies.push_back(copy_out(call.input(0), selections[i], call.output_data(i)));
+  }
+  kernels::launch_copies(call.device(), copies);
 }
 
 void write_selection(void* whole, const Selection& selection, const Tensor& part) {
   if (part.numel() > 0) kernels::launch(part.device(), copy_into(whole, selection, part));
-}
-
-std::vector<Tensor> read_selections(const Tensor& x, std::span<const Selection> selections) {
-  std::vector<Tensor> parts;
-  std::vector<kernels::Copy> copies;
-  for (const Selection& selection : selections) {
-    parts.push_back(
-        prepare_read(x, selection, [&](const kernels::Copy& copy) { copies.push_back(copy); }));
-  }
-  kernels::launch_copies(x.device(), copies);
-  return parts;
 }
 
 void write_selections(void* whole, std::span<const Selection> selections, Inputs parts) {
@@ -95,9 +94,7 @@ void write_selections(void* whole, std::span<const Selection> selections, Inputs
   kernels::launch_copies(parts[0].device(), copies);
 }
 
-void* output_over_first_input(Forward& call) {
-  const Tensor& x = call.input(0);
-  void* const output = call.output_data();
+void* start_from(const Tensor& x, void* output) {
   if (output != data_of(x)) write_selection(output, {x.shape(), row_major_strides(x.shape())}, x);
   return output;
 }

@@ -23,14 +23,15 @@ struct Selection {
 Selection block_of(const Shape& whole, const Shape& part, const Ints& starts,
                    const Ints& steps = {});
 
-/// The selected elements of `x`, sharing its storage if they are consecutive. No tape sees it.
-Tensor read_selection(const Tensor& x, const Selection& selection);
+/// Declares an output a view of input 0, if the selected elements are consecutive.
+void view_selection(Views& call, const Selection& selection, int output = 0);
+/// Copies the selected elements of input 0 to output 0.
+void read_selection(Forward& call, const Selection& selection);
+/// The same for each output that is not a view. Several at once may spare passes over the whole.
+void read_selections(Forward& call, std::span<const Selection> selections);
 
 /// Writes `part` to the selected elements of `whole`. The strides must be positive.
 void write_selection(void* whole, const Selection& selection, const Tensor& part);
-
-/// The same for several selections at once, which may spare passes over the whole.
-std::vector<Tensor> read_selections(const Tensor& x, std::span<const Selection> selections);
 void write_selections(void* whole, std::span<const Selection> selections, Inputs parts);
 
 /// Removes and returns what input 0's gradient has gathered so far, or an undefined tensor. A rule
@@ -38,7 +39,7 @@ void write_selections(void* whole, std::span<const Selection> selections, Inputs
 /// the whole each time.
 Tensor take_gradient_so_far(Backward& call);
 
-/// Makes output 0 start as a copy of input 0, at no cost when it has taken over that buffer.
-void* output_over_first_input(Forward& call);
+/// Makes an output start as a copy of `x`, at no cost when it has taken over that buffer.
+void* start_from(const Tensor& x, void* output);
 
 }  // namespace spool::detail

@@ -16,14 +16,12 @@ struct CastOp {
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), dtype, inputs[0].device()}; }
 
+  void view(Views& call) const { view_if_unchanged(call); }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
-    if (x.dtype() == dtype) {
-      call.set_output(0, x);
-    } else {
-      kernels::launch(call.device(),
-                      kernels::Cast{x.dtype(), dtype, x.numel(), data_of(x), call.output_data()});
-    }
+    kernels::launch(call.device(),
+                    kernels::Cast{x.dtype(), dtype, x.numel(), data_of(x), call.output_data()});
   }
 
   void backward(Backward& call) const {
@@ -38,8 +36,10 @@ struct TransferOp {
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), inputs[0].dtype(), device}; }
 
+  void view(Views& call) const { view_if_unchanged(call); }
+
   void forward(Forward& call) const {
-    call.set_output(0, TensorAccess::transfer(call.input(0), kernels::backend(device).memory()));
+    TensorAccess::copy_values(call.input(0), call.output_data(), kernels::backend(device).memory());
   }
 
   void backward(Backward& call) const {

@@ -4,8 +4,8 @@
 #include <spool/linalg.h>
 
 #include "autograd/op/exact_products.h"
+#include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
-#include "ops/shared/checks.h"
 #include "ops/shared/families.h"
 #include "ops/shared/matrix_shapes.h"
 
@@ -45,10 +45,8 @@ struct MatmulOp {
                           operand(call.input(0), transpose_a), operand(call.input(1), transpose_b),
                           call.output_data(), data_of(bias), fuse_relu, masked,
                           ExactProducts::granted(precision, y.dtype)});
-    } else if (bias.defined()) {
-      call.set_output(0, broadcast_to(fuse_relu ? relu(bias) : bias, y.shape));
     } else {
-      fill_output(call, 0);
+      fill_with_bias(call, fuse_relu);
     }
   }
 
@@ -111,6 +109,12 @@ Tensor multiply_matrices(const MatmulOp& op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 OpTypes matmul_ops() { return op_types<MatmulOp>(); }
+
+void fill_with_bias(Forward& call, bool fuses_relu) {
+  if (call.input_count() < 3) return fill_output(call, 0);
+  const Tensor bias = fuses_relu ? relu(call.input(2)) : call.input(2);
+  start_from(broadcast_to(bias, call.output_spec().shape), call.output_data());
+}
 
 }  // namespace detail
 

@@ -18,24 +18,31 @@ namespace {
 using kernels::ReduceFn;
 
 /// Reduces each run of neighbouring axes in turn, innermost first.
-Tensor reduce_runs(Tensor x, AxisSet axes, ReduceFn fn, double divisor, const Shape& result) {
+void reduce_runs(Forward& call, AxisSet axes, ReduceFn fn, double divisor) {
+  Tensor x = call.input(0);
   for (int last = x.rank() - 1; last >= 0; --last) {
     if (!axes.contains(last) || x.dim(last) == 1) continue;
     int first = last;
     while (first > 0 && (axes.contains(first - 1) || x.dim(first - 1) == 1)) --first;
     Ints dims = x.shape();
     for (int axis = first; axis <= last; ++axis) dims[axis] = 1;
-    Tensor y = TensorAccess::allocate(dims, x.dtype(), TensorAccess::memory(x));
+    const bool is_last = Shape(dims).numel() == call.output_spec().shape.numel();
+    Tensor y =
+        is_last ? Tensor() : TensorAccess::allocate(dims, x.dtype(), TensorAccess::memory(x));
     const kernels::AxisExtents extents = kernels::extents_around(x.shape(), first, last);
     // A mean's earlier runs divide too, lest their sums overflow.
-    const bool takes_rest = divisor == 1 || y.numel() == result.numel();
-    const double part = takes_rest ? divisor : 1 / kernels::overflow_guard(extents.length);
-    kernels::launch(x.device(), kernels::Reduce{fn, x.dtype(), extents, data_of(x),
-                                                TensorAccess::writable(y), part});
+    const double part =
+        divisor == 1 || is_last ? divisor : 1 / kernels::overflow_guard(extents.length);
+    void* const into = is_last ? call.output_data() : TensorAccess::writable(y);
+    kernels::launch(x.device(), kernels::Reduce{fn, x.dtype(), extents, data_of(x), into, part});
+    if (is_last) return;
     divisor /= part;
     x = std::move(y);
   }
-  return TensorAccess::view(std::move(x), result);
+}
+
+void view_unless_reduced(Views& call) {
+  if (call.inputs[0].numel() == call.specs[0].shape.numel()) call.declare(0, call.inputs[0]);
 }
 
 template <bool averages>
@@ -50,6 +57,8 @@ struct SumOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
+  void view(Views& call) const { view_unless_reduced(call); }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     if (x.numel() == 0) {
@@ -57,7 +66,7 @@ struct SumOp {
       return;
     }
     const double divisor = averages ? static_cast<double>(axes.extent(x.shape())) : 1;
-    call.set_output(0, reduce_runs(x, axes, ReduceFn::sum, divisor, call.output_spec().shape));
+    reduce_runs(call, axes, ReduceFn::sum, divisor);
   }
 
   void backward(Backward& call) const {
@@ -86,9 +95,8 @@ struct ExtremeOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
-  void forward(Forward& call) const {
-    call.set_output(0, reduce_runs(call.input(0), axes, fn, 1, call.output_spec().shape));
-  }
+  void view(Views& call) const { view_unless_reduced(call); }
+  void forward(Forward& call) const { reduce_runs(call, axes, fn, 1); }
 
   void save(Save& call) const {
     call.input(0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/math.h>
+#include <spool/op.h>
 
 namespace spool::detail {
 
@@ -33,6 +34,9 @@ Tensor ties(const Tensor& x, const Tensor& extreme);
 
 /// a_weight * a + b_weight * b in one pass.
 Tensor weighted_sum(Tensor a, double a_weight, Tensor b, double b_weight);
+
+/// The forward rule of a product that has no terms. Its bias, if it has one, is input 2.
+void fill_with_bias(Forward& call, bool fuses_relu);
 
 /// Integer `indices` as i64, after a check that each is in [0, bound). `op` and `noun` are string
 /// literals for the message.

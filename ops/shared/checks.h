@@ -4,6 +4,7 @@
 #include <spool/op.h>
 
 #include "autograd/op/registry.h"
+#include "autograd/op/views.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"
@@ -30,6 +31,11 @@ int resolve_axis(std::string_view op, int64_t axis, int rank);
 /// `spec` with another shape.
 inline TensorSpec with_shape(const TensorSpec& spec, const Shape& shape) {
   return {shape, spec.dtype, spec.device};
+}
+
+/// The `view` of an op that has nothing to do when its output has the spec of its input.
+inline void view_if_unchanged(Views& call) {
+  if (call.inputs[0].spec() == call.specs[0]) call.declare(0, call.inputs[0]);
 }
 
 /// Sets every element of an output, as when a sum has no terms.

@@ -9,9 +9,8 @@
 
 #include "autograd/op/exact_products.h"
 #include "autograd/tape/sweep.h"
-#include "devices/kernels/copy.h"
+#include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
-#include "ops/shared/checks.h"
 #include "ops/shared/families.h"
 #include "ops/window/window_frame.h"
 
@@ -71,18 +70,11 @@ struct ConvOp {
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.output); }
 
   void forward(Forward& call) const {
-    const bool has_bias = call.input_count() == 3;
-    if (!has_no_products(call)) {
-      kernels::Conv kernel = plan.kernel(kernels::ConvPass::forward, call);
-      kernel.bias = has_bias ? data_of(call.input(2)) : nullptr;
-      kernel.relu = fuses_relu;
-      kernels::launch(call.device(), kernel);
-    } else if (has_bias) {
-      const Tensor& bias = call.input(2);
-      call.set_output(0, broadcast_to(fuses_relu ? relu(bias) : bias, plan.at.output));
-    } else {
-      fill_output(call, 0);
-    }
+    if (has_no_products(call)) return fill_with_bias(call, fuses_relu);
+    kernels::Conv kernel = plan.kernel(kernels::ConvPass::forward, call);
+    kernel.bias = call.input_count() == 3 ? data_of(call.input(2)) : nullptr;
+    kernel.relu = fuses_relu;
+    kernels::launch(call.device(), kernel);
   }
 
   void save(Save& call) const {
@@ -110,19 +102,12 @@ struct ConvInputGradOp {
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.input); }
 
   void forward(Forward& call) const {
-    const bool accumulate = call.input_count() == 3;
+    kernels::Conv kernel = plan.kernel(kernels::ConvPass::input_grad, call);
+    kernel.accumulate = call.input_count() == 3;
+    if (kernel.accumulate) start_from(call.input(2), kernel.result);
     if (!has_no_products(call)) {
-      kernels::Conv kernel = plan.kernel(kernels::ConvPass::input_grad, call);
-      kernel.accumulate = accumulate;
-      if (accumulate && kernel.result != data_of(call.input(2))) {
-        kernels::Copy copy{kernel.dtype, {}, data_of(call.input(2)), kernel.result};
-        copy.walk.append(plan.at.input.numel(), {1, 1});
-        kernels::launch(call.device(), copy);
-      }
       kernels::launch(call.device(), kernel);
-    } else if (accumulate) {
-      call.set_output(0, call.input(2));
-    } else {
+    } else if (!kernel.accumulate) {
       fill_output(call, 0);
     }
   }

@@ -25,6 +25,7 @@ struct Edge;
 struct OpType;
 class SavePlan;
 class Sweep;
+struct Views;
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs);
 }  // namespace detail
@@ -157,6 +158,7 @@ struct OpType {
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
   // Each of the rest is null for an op that lacks the member.
+  void (*view)(const void* op, Views& call) = nullptr;
   void (*forward)(const void* op, Forward& call) = nullptr;
   void (*save)(const void* op, Save& call) = nullptr;
   void (*backward)(const void* op, Backward& call) = nullptr;
@@ -167,13 +169,17 @@ struct OpType {
 
 template <class Op>
 constexpr OpType make_op_type() {
+  constexpr bool built_in =
+      requires(const Op& op, Attributes& list) { Op::list_attributes(op, list); };
   OpType type{Op::name, sizeof(Op), alignof(Op)};
   if constexpr (requires { Op::overwritable_inputs; }) {
     type.overwritable_inputs = Op::overwritable_inputs;
   }
   type.copy = [](void* place, const void* op) { new (place) Op(*static_cast<const Op*>(op)); };
   type.destroy = [](void* op) { static_cast<Op*>(op)->~Op(); };
-  type.forward = [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); };
+  if constexpr (!built_in || requires { &Op::forward; }) {
+    type.forward = [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); };
+  }
   if constexpr (requires { &Op::save; }) {
     type.save = [](const void* op, Save& call) { static_cast<const Op*>(op)->save(call); };
   }
@@ -182,7 +188,10 @@ constexpr OpType make_op_type() {
       static_cast<const Op*>(op)->backward(call);
     };
   }
-  if constexpr (requires(const Op& op, Attributes& list) { Op::list_attributes(op, list); }) {
+  if constexpr (built_in && requires { &Op::view; }) {
+    type.view = [](const void* op, Views& call) { static_cast<const Op*>(op)->view(call); };
+  }
+  if constexpr (built_in) {
     type.registered = true;
     type.list_attributes = [](const void* op, Attributes& list) {
       Op::list_attributes(*static_cast<const Op*>(op), list);
