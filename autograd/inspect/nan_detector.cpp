@@ -14,29 +14,13 @@ bool holds_nan(const Tensor& x) {
          std::ranges::any_of(x.to_vector<float>(), [](float value) { return std::isnan(value); });
 }
 
-// An infinity is as lasting in a parameter or its moments as a NaN.
-void require_finite_update(const detail::OpCall& step) {
-  const auto is_finite = [](const Tensor& x) {
-    return std::ranges::all_of(x.to_vector<double>(), [](double v) { return std::isfinite(v); });
-  };
-  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-    const char* const culprit = !is_finite(step.inputs[2 * i + 1]) ? "gradient"
-                                : !is_finite(step.inputs[2 * i])   ? "value"
-                                : !is_finite(step.outputs[i])      ? "new value"
-                                                                   : nullptr;
-    if (!culprit) continue;
-    detail::fail(step.name, "the {} of '{}' holds a NaN or an infinity, so no step was taken",
-                 culprit, step.updated_names[i]);
-  }
-}
-
 class NanObserver final : public detail::OpObserver {
-  bool may_refuse() const override { return true; }
-
   void observe(const detail::OpCall& call, detail::FunctionRef<void()> run) override {
-    if (!call.updated_names.empty()) {
+    if (call.type.require_finite) {
+      // These copies keep the op from overwriting its inputs.
+      const std::vector<Tensor> inputs(call.inputs.begin(), call.inputs.end());
       run();
-      require_finite_update(call);
+      call.type.require_finite(call.op, inputs, call.outputs);
       return;
     }
     // Looked at first, because the op may overwrite an input.
@@ -47,14 +31,14 @@ class NanObserver final : public detail::OpObserver {
     const std::string pass =
         rule ? fmt::format("in the gradient of {}", rule) : "in the forward pass";
     if (tainted != call.inputs.end()) {
-      detail::fail(call.name,
+      detail::fail(call.type.name,
                    "{}, input {} ({}) already held a NaN that no watched op made; check the data "
                    "and parameters",
                    pass, tainted - call.inputs.begin(), tainted->spec());
     }
     std::string inputs;
     for (const Tensor& x : call.inputs) inputs += fmt::format(" {}", x.spec());
-    detail::fail(call.name, "it made the first NaN, {}, from inputs{}", pass,
+    detail::fail(call.type.name, "it made the first NaN, {}, from inputs{}", pass,
                  inputs.empty() ? " (none)" : inputs);
   }
 };

@@ -24,7 +24,7 @@ class OpTimer final : public OpObserver {
     backend.synchronize();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
-    OpProfile& total = totals_[{call.name, distinct(log.paths())}];
+    OpProfile& total = totals_[{call.type.name, distinct(log.paths()), call.type.is_built_in()}];
     ++total.calls;
     total.seconds += elapsed.count();
     for (const Tensor& x : call.inputs) total.bytes += byte_size(x.spec());
@@ -36,7 +36,7 @@ class OpTimer final : public OpObserver {
     std::vector<OpProfile> ops;
     for (const auto& [key, total] : totals_) {
       ops.push_back(total);
-      std::tie(ops.back().op, ops.back().path) = key;
+      std::tie(ops.back().op, ops.back().path, ops.back().built_in) = key;
     }
     std::ranges::sort(ops, std::greater(), &OpProfile::seconds);
     return ops;
@@ -53,7 +53,7 @@ class OpTimer final : public OpObserver {
     return joined;
   }
 
-  std::map<std::pair<std::string, std::string>, OpProfile> totals_;
+  std::map<std::tuple<std::string, std::string, bool>, OpProfile> totals_;
 };
 
 }  // namespace detail
@@ -72,10 +72,10 @@ std::string to_string(const Profiler& profiler) {
                                   "ms", "share", "MB", "GB/s", "peak MB");
   for (const OpProfile& op : ops) {
     const double megabytes = static_cast<double>(op.bytes) / 1e6;
-    table += fmt::format("{:<26}{:>8}{:>11.3f}{:>6.1f}%{:>11.1f}{:>8.1f}{:>10.1f}  {}\n", op.op,
-                         op.calls, op.seconds * 1e3, 100 * op.seconds / seconds, megabytes,
-                         megabytes / 1e3 / op.seconds, static_cast<double>(op.peak_bytes) / 1e6,
-                         op.path);
+    table += fmt::format("{:<26}{:>8}{:>11.3f}{:>6.1f}%{:>11.1f}{:>8.1f}{:>10.1f}  {}\n",
+                         op.built_in ? op.op : op.op + " (yours)", op.calls, op.seconds * 1e3,
+                         100 * op.seconds / seconds, megabytes, megabytes / 1e3 / op.seconds,
+                         static_cast<double>(op.peak_bytes) / 1e6, op.path);
   }
   return table + fmt::format("{:<34}{:>11.3f}\n", "total", seconds * 1e3);
 }

@@ -15,19 +15,30 @@ namespace spool {
 using detail::fail;
 using detail::TensorAccess;
 
+namespace {
+
+bool take_over(const Tensor& input, const TensorSpec& spec, Tensor& output) {
+  if (!TensorAccess::is_sole_owner(input) || input.spec() != spec) return false;
+  output = input;
+  TensorAccess::renew_identity(output);
+  return true;
+}
+
+}  // namespace
+
 const Tensor& Forward::input(int index) const {
-  if (index < 0 || index >= input_count()) fail(name_, "it has no input {}", index);
+  if (index < 0 || index >= input_count()) fail(type_.name, "it has no input {}", index);
   return inputs_[index];
 }
 
 const TensorSpec& Forward::output_spec(int index) const {
-  if (index < 0 || index >= std::ssize(specs_)) fail(name_, "it has no output {}", index);
+  if (index < 0 || index >= std::ssize(specs_)) fail(type_.name, "it has no output {}", index);
   return specs_[index];
 }
 
 void Forward::require_dtype(int index, DType dtype) const {
   if (output_spec(index).dtype != dtype) {
-    fail(name_, "forward asked for output {} as dtype {}, but infer gave {}", index, dtype,
+    fail(type_.name, "forward asked for output {} as dtype {}, but infer gave {}", index, dtype,
          specs_[index]);
   }
 }
@@ -38,16 +49,12 @@ void* Forward::output_data(int index) {
   Tensor& output = outputs_[index];
   if (output.defined() && output.numel() > 0 && !TensorAccess::is_sole_owner(output) &&
       !(index == 0 && has_reused_input_)) {
-    fail(name_, "forward cannot write into output {} after giving it with set_output", index);
+    fail(type_.name, "forward cannot write into output {} after giving it with set_output", index);
   }
   for (int i = 0; index == 0 && !output.defined() && i < std::min(input_count(), 32); ++i) {
-    const Tensor& x = inputs_[i];
-    if ((overwritable_ >> i & 1U) != 0 && TensorAccess::is_sole_owner(x) && x.spec() == spec) {
-      output = x;
-      has_reused_input_ = true;
-      TensorAccess::renew_identity(output);
-    }
+    if ((overwritable_ >> i & 1U) != 0) has_reused_input_ = take_over(inputs_[i], spec, output);
   }
+  if (type_.updates_in_place && !output.defined()) take_over(inputs_[index], spec, output);
   if (!output.defined()) {
     output = TensorAccess::allocate(spec.shape, spec.dtype, kernels::backend(spec.device).memory());
   }
@@ -56,7 +63,7 @@ void* Forward::output_data(int index) {
 
 void Forward::set_output(int index, Tensor value) {
   if (value.spec() != output_spec(index)) {
-    fail(name_, "forward gave {} as output {}, but infer gave {}", value.spec(), index,
+    fail(type_.name, "forward gave {} as output {}, but infer gave {}", value.spec(), index,
          specs_[index]);
   }
   TensorAccess::renew_identity(value);
@@ -128,8 +135,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
       for (const Tensor& x : inputs) recording.admit(x);
     });
   }
-  Forward call(type.name, inputs, specs, outputs,
-               unsaved_overwritable_inputs(state, type, op, inputs));
+  Forward call(type, inputs, specs, outputs, unsaved_overwritable_inputs(state, type, op, inputs));
   const auto forward = [&] {
     const ScopedValue unrecorded(state.paused_through, state.next_serial());
     const ScopedValue unobserved(state.observer, nullptr);
@@ -140,7 +146,9 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
       return false;
     };
     if (Views views{inputs, specs, outputs}; type.view && lacks_an_output()) type.view(op, views);
-    if (lacks_an_output()) type.forward(op, call);
+    // A built-in op without outputs checks its inputs.
+    const bool is_check = outputs.empty() && type.is_built_in() && !type.view;
+    if (is_check || lacks_an_output()) type.forward(op, call);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       if (outputs[i].defined()) continue;
       if (specs[i].shape.numel() > 0) fail(type.name, "forward did not produce output {}", i);
@@ -148,8 +156,8 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
     }
   };
   if (state.observer) {
-    const Device device = specs.empty() ? Device::cpu() : call.device();
-    run_observed(state.observer, {type.name, device, inputs, outputs}, forward);
+    const Device device = specs.empty() && inputs.empty() ? Device::cpu() : call.device();
+    run_observed(state.observer, {type, op, device, inputs, outputs}, forward);
   } else {
     forward();
   }

@@ -1,21 +1,26 @@
 // How the profiler and the NaN detector watch the ops of a thread.
 #pragma once
 
-#include <spool/op.h>
-
+#include "autograd/op/attributes.h"
 #include "autograd/op/thread_state.h"
 #include "core/function_ref.h"
 
 namespace spool::detail {
 
 struct OpCall {
-  const char* name;
+  const OpType& type;
+  const void* op;
   Device device;
   Inputs inputs;
   std::span<const Tensor> outputs;  ///< Undefined until the op has run.
-  /// An optimiser's step: the inputs are each parameter and its gradient, the outputs the new
-  /// values.
-  std::span<const std::string_view> updated_names = {};
+};
+
+/// A public function that is made of other ops, such as layer_norm, which have just given `output`.
+struct CompositeCall {
+  const char* name;
+  Attributes attributes;
+  Inputs inputs;
+  const Tensor& output;
 };
 
 /// Sees each op that its thread runs while it exists, but for those inside another's `forward`.
@@ -26,11 +31,23 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
 
   /// Must call `run` once. An input may hold the output's values afterwards.
   virtual void observe(const OpCall& call, FunctionRef<void()> run) = 0;
-  /// Whether it, or one that encloses it, may throw once an op has run.
-  virtual bool may_refuse() const { return enclosing() && enclosing()->may_refuse(); }
+  virtual void observe_whole(const CompositeCall& /*call*/) {}
 };
 
 /// Calls `run` under `observer` and those that enclose it.
 void run_observed(OpObserver* observer, const OpCall& call, FunctionRef<void()> run);
+
+/// Tells observers that `output` is a composite of `inputs`, and returns it. `settings` are as for
+/// Attributes::add_each.
+template <class... Settings>
+Tensor as_composite(const char* name, Tensor output, std::initializer_list<Tensor> inputs,
+                    std::string_view names, const Settings&... settings) {
+  for (OpObserver* observer = this_thread().observer; observer; observer = observer->enclosing()) {
+    CompositeCall call{name, {}, inputs, output};
+    call.attributes.add_each(names, settings...);
+    observer->observe_whole(call);
+  }
+  return output;
+}
 
 }  // namespace spool::detail

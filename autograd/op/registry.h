@@ -20,5 +20,6 @@ OpTypes op_types() {
 
 OpTypes primitive_ops();
 OpTypes custom_rule_ops();
+OpTypes fingerprint_ops();
 
 }  // namespace spool::detail

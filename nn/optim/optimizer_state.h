@@ -5,7 +5,7 @@
 #include <map>
 
 #include "autograd/tape/shared_state.h"
-#include "devices/kernels/update.h"
+#include "ops/elementwise/update.h"
 
 namespace spool::detail {
 
@@ -45,9 +45,9 @@ struct OptimizerState {
   StateMutex mutex = {};
 
   bool has_first(const OptimizerSlot& slot) const {
-    return rule == kernels::UpdateRule::adam || groups[slot.group].momentum != 0;
+    return has_first_moment(rule, groups[slot.group].momentum);
   }
-  bool has_second() const { return rule != kernels::UpdateRule::sgd; }
+  bool has_second() const { return has_second_moment(rule); }
   /// Makes one if need be. Refuses a second parameter of the same name.
   OptimizerSlot& slot_for(const Parameter& parameter);
 };

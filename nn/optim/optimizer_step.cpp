@@ -1,11 +1,10 @@
-// From gradients to the launches of the update kernel.
+// From gradients to the op that updates parameters.
 #include <spool/fill.h>
-#include <spool/math.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "autograd/op/observer.h"
 #include "autograd/tape/parameter_access.h"
 #include "nn/optim/optimizer_state.h"
 #include "ops/shared/checks.h"
@@ -35,142 +34,93 @@ void require_settings_fit_f32(const OptimizerState& state, const OptimizerGroup&
   require_below_one(is_adam ? "beta2" : "alpha", state.smoothing);
 }
 
-// The moment's memory, which the kernel may overwrite.
-void* own_moment(Tensor& moment, const Tensor& parameter) {
-  if (!moment.defined()) {
-    moment = zeros_like(parameter);
-  } else if (!TensorAccess::is_sole_owner(moment)) {
-    moment = moment * 1;
-  }
-  return TensorAccess::writable(moment);
-}
-
-/// One step. Whatever can be refused or run out of memory happens in `add`, before any change.
-class PlannedStep {
+/// The part of a step that is on one device. It holds the values and moments while its op runs, so
+/// that the op may overwrite them, and then hands back the new ones or else the old.
+class DeviceStep {
  public:
-  PlannedStep(OptimizerState& state, double factor, bool in_place)
-      : state_(state), factor_(factor), in_place_(in_place) {}
+  DeviceStep(const OptimizerState& state, Device device)
+      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov}, device_(device) {}
 
-  void add(const Parameter& parameter, ParameterState& held, const Tensor& gradient) {
-    const Tensor& value = held.value;
-    require_float(held.name, value);
-    if (gradient.spec() != value.spec()) {
-      fail(held.name, "it is {}, but its gradient is {}", value.spec(), gradient.spec());
+  Device device() const { return device_; }
+
+  void add(const UpdateOp::Item& item, OptimizerSlot& slot, ParameterState& parameter,
+           const Tensor& gradient) {
+    op_.items.push_back(item);
+    targets_.emplace_back(&slot, &parameter);
+    gradients_.push_back(gradient);
+    places_.push_back(&parameter.value);
+    for (Tensor* moment : {has_first_moment(op_.rule, item.momentum) ? &slot.first : nullptr,
+                           has_second_moment(op_.rule) ? &slot.second : nullptr}) {
+      if (!moment) continue;
+      if (!moment->defined()) *moment = zeros_like(gradient);
+      places_.push_back(moment);
     }
-    if (value.numel() == 0) return;
-    OptimizerSlot& slot = state_.slot_for(parameter);
-    if (held.frozen) {
-      fail(held.name,
-           "it is frozen but has a gradient; give the tape store.trainable() as it is after the "
-           "last freeze or load_checkpoint");
-    }
-    if (slot.missed_group && slot.group == 0) {
-      fail(held.name,
-           "add_group left it out because it was frozen, so it would train with the default "
-           "settings; add the group before freezing, or add another for it");
-    }
-    Tensor updated =
-        in_place_ && TensorAccess::is_sole_owner(value)
-            ? value
-            : TensorAccess::allocate(value.shape(), value.dtype(), TensorAccess::memory(value));
-    std::vector<kernels::UpdateItem>& items = launch_for(slot.group, value);
-    const kernels::UpdateItem item = item_for(slot, value, gradient, updated);
-    if (value.dtype() == DType::f32 && item.rate > std::numeric_limits<float>::max()) {
-      fail(state_.name, "the learning rate has grown to {}, which is infinite in f32", item.rate);
-    }
-    items.push_back(item);
-    targets_.emplace_back(&slot, &held);
-    results_.push_back(std::move(updated));
-    if (!observer_) return;
-    inputs_.insert(inputs_.end(), {value, gradient});
-    names_.push_back(held.name);
   }
 
-  /// A Profiler or a NanDetector sees the whole step as one op.
-  void run() {
-    const Device device = results_.empty() ? Device::cpu() : results_.front().device();
-    run_observed(observer_, {state_.name, device, inputs_, results_, names_}, [&] { launch(); });
-    for (std::size_t i = 0; i < targets_.size(); ++i) {
-      const auto [slot, parameter] = targets_[i];
-      parameter->set(std::move(results_[i]));
+  void run(bool in_place) {
+    std::vector<Tensor> inputs;
+    inputs.reserve(places_.size() + gradients_.size());
+    for (Tensor* place : places_) inputs.push_back(in_place ? std::move(*place) : *place);
+    std::ranges::move(gradients_, std::back_inserter(inputs));
+    try {
+      results_ = without_recording([&] { return apply_to_owned(op_, inputs); });
+    } catch (...) {
+      hand_back(inputs);
+      throw;
+    }
+  }
+
+  void finish() {
+    hand_back(results_);
+    for (const auto& [slot, parameter] : targets_) {
+      parameter->set(std::move(parameter->value));
       ++slot->steps;
     }
-    ++state_.steps;
   }
 
  private:
-  struct Launch {
-    DType dtype;
-    Device device;
-    std::vector<kernels::UpdateItem> items;
-  };
-
-  void launch() const {
-    for (const auto& [group, launch] : launches_) {
-      kernels::launch(
-          launch.device,
-          kernels::Update{state_.rule, launch.dtype, launch.items, state_.groups[group].momentum,
-                          state_.smoothing, state_.eps, state_.nesterov});
-    }
+  void hand_back(std::vector<Tensor>& tensors) {
+    for (std::size_t i = 0; i < places_.size(); ++i) *places_[i] = std::move(tensors[i]);
   }
 
-  std::vector<kernels::UpdateItem>& launch_for(std::size_t group, const Tensor& value) {
-    for (auto [at, end] = launches_.equal_range(group); at != end; ++at) {
-      Launch& launch = at->second;
-      if (launch.dtype == value.dtype() && launch.device == value.device()) return launch.items;
-    }
-    if (value.dtype() == DType::f32) require_settings_fit_f32(state_, state_.groups[group]);
-    return launches_.emplace(group, Launch{value.dtype(), value.device(), {}})->second.items;
-  }
-
-  kernels::UpdateItem item_for(OptimizerSlot& slot, const Tensor& value, const Tensor& gradient,
-                               const Tensor& updated) const {
-    const OptimizerGroup& group = state_.groups[slot.group];
-    kernels::UpdateItem item{
-        .count = value.numel(),
-        .gradient = TensorAccess::data(gradient),
-        .parameter = TensorAccess::data(value),
-        .updated = TensorAccess::writable(updated),
-        .first = state_.has_first(slot) ? own_moment(slot.first, value) : nullptr,
-        .second = state_.has_second() ? own_moment(slot.second, value) : nullptr,
-        .rate = group.learning_rate * factor_};
-    if (state_.decoupled_decay) {
-      item.decay = item.rate * group.weight_decay;
-    } else {
-      item.l2 = group.weight_decay;
-    }
-    if (state_.rule == UpdateRule::adam) {
-      item.rate /= 1 - std::pow(group.momentum, slot.steps + 1);
-      item.root_scale = 1 / std::sqrt(1 - std::pow(state_.smoothing, slot.steps + 1));
-    }
-    return item;
-  }
-
-  OptimizerState& state_;
-  double factor_;
-  bool in_place_;
-  std::multimap<std::size_t, Launch> launches_;  ///< By group.
+  UpdateOp op_;
+  Device device_;
   std::vector<std::pair<OptimizerSlot*, ParameterState*>> targets_;
+  std::vector<Tensor*> places_;  ///< Where each input that is not a gradient lives.
+  std::vector<Tensor> gradients_;
   std::vector<Tensor> results_;
-  OpObserver* observer_ = this_thread().observer;
-  // These are kept only for an observer.
-  std::vector<Tensor> inputs_;
-  std::vector<std::string_view> names_;
 };
 
-void step_held(OptimizerState& state, const Gradients& gradients, double factor, bool in_place) {
-  std::vector<std::shared_ptr<ParameterState>> parameters;
-  parameters.reserve(gradients.size());
-  for (const Gradients::Entry& entry : gradients) {
-    parameters.push_back(ParameterAccess::state(entry.parameter));
+UpdateOp::Item update_item(const OptimizerState& state, const OptimizerSlot& slot,
+                           const ParameterState& held, double factor) {
+  if (held.frozen) {
+    fail(held.name,
+         "it is frozen but has a gradient; give the tape store.trainable() as it is after the "
+         "last freeze or load_checkpoint");
   }
-  // No other thread may take a value while it is being overwritten.
-  const HeldTogether held(std::move(parameters));
-  PlannedStep planned(state, factor, in_place);
-  for (const auto& [parameter, gradient] : gradients) {
-    planned.add(parameter, held[ParameterAccess::state(parameter)], gradient);
+  if (slot.missed_group && slot.group == 0) {
+    fail(held.name,
+         "add_group left it out because it was frozen, so it would train with the default "
+         "settings; add the group before freezing, or add another for it");
   }
-  planned.run();
+  const OptimizerGroup& group = state.groups[slot.group];
+  UpdateOp::Item item{held.name, group.momentum, group.learning_rate * factor};
+  if (state.decoupled_decay) {
+    item.decay = item.rate * group.weight_decay;
+  } else {
+    item.l2 = group.weight_decay;
+  }
+  if (state.rule == UpdateRule::adam) {
+    item.rate /= 1 - std::pow(group.momentum, slot.steps + 1);
+    item.root_scale = 1 / std::sqrt(1 - std::pow(state.smoothing, slot.steps + 1));
+  }
+  if (held.value.dtype() == DType::f32) {
+    require_settings_fit_f32(state, group);
+    if (item.rate > std::numeric_limits<float>::max()) {
+      fail(state.name, "the learning rate has grown to {}, which is infinite in f32", item.rate);
+    }
+  }
+  return item;
 }
 
 }  // namespace
@@ -187,15 +137,30 @@ OptimizerSlot& OptimizerState::slot_for(const Parameter& parameter) {
 }
 
 void take_step(OptimizerState& state, const Gradients& gradients, double factor) {
-  const OpObserver* const observer = this_thread().observer;
-  if (!observer || !observer->may_refuse()) {
-    step_held(state, gradients, factor, /*in_place=*/true);
-    return;
+  std::vector<std::shared_ptr<ParameterState>> parameters;
+  parameters.reserve(gradients.size());
+  for (const Gradients::Entry& entry : gradients) {
+    parameters.push_back(ParameterAccess::state(entry.parameter));
   }
-  // The old values and moments must outlast the verdict on the new ones.
-  OptimizerState trial = state;
-  step_held(trial, gradients, factor, /*in_place=*/false);
-  state = std::move(trial);
+  // No other thread may take a value while it is being overwritten.
+  const HeldTogether all(std::move(parameters));
+  std::vector<DeviceStep> steps;
+  for (const auto& [parameter, gradient] : gradients) {
+    ParameterState& held = all[ParameterAccess::state(parameter)];
+    require_float(held.name, held.value);
+    if (gradient.spec() != held.value.spec()) {
+      fail(held.name, "it is {}, but its gradient is {}", held.value.spec(), gradient.spec());
+    }
+    if (gradient.numel() == 0) continue;
+    OptimizerSlot& slot = state.slot_for(parameter);
+    const auto found = std::ranges::find(steps, gradient.device(), &DeviceStep::device);
+    DeviceStep& step = found == steps.end() ? steps.emplace_back(state, gradient.device()) : *found;
+    step.add(update_item(state, slot, held, factor), slot, held, gradient);
+  }
+  // The old values on one device must outlast a failure on another.
+  for (DeviceStep& step : steps) step.run(/*in_place=*/steps.size() == 1);
+  for (DeviceStep& step : steps) step.finish();
+  ++state.steps;
 }
 
 }  // namespace spool::detail

@@ -16,6 +16,22 @@ const int64_t* indices_of(const Tensor& indices) {
   return static_cast<const int64_t*>(data_of(indices));
 }
 
+struct CheckIndicesOp {
+  static constexpr const char* name = "check_indices";
+  const char* op;
+  const char* noun;
+  int64_t bound;
+  SPOOL_ATTRIBUTES(op, noun, bound);
+
+  std::array<TensorSpec, 0> infer(Inputs /*inputs*/) const { return {}; }
+
+  void forward(Forward& call) const {
+    const Tensor& indices = call.input(0);
+    kernels::launch(call.device(),
+                    kernels::CheckIndices{op, noun, indices.numel(), bound, indices_of(indices)});
+  }
+};
+
 /// The inputs are x and checked indices.
 struct TakeOp {
   static constexpr const char* name = "take";
@@ -85,17 +101,14 @@ void TakeOp::backward(Backward& call) const {
 
 }  // namespace
 
-OpTypes index_ops() { return op_types<TakeOp, ScatterAddOp>(); }
+OpTypes index_ops() { return op_types<CheckIndicesOp, TakeOp, ScatterAddOp>(); }
 
 Tensor checked_indices(const char* op, const char* noun, const Tensor& indices, int64_t bound) {
   if (is_floating(indices.dtype()) || indices.dtype() == DType::boolean) {
     fail(op, "each {} must have dtype i32, i64 or u8, but they are {}", noun, indices.spec());
   }
   Tensor wide = indices.dtype() == DType::i64 ? indices : cast(indices, DType::i64);
-  if (wide.numel() > 0) {
-    kernels::launch(wide.device(),
-                    kernels::CheckIndices{op, noun, wide.numel(), bound, indices_of(wide)});
-  }
+  if (wide.numel() > 0) apply_op(CheckIndicesOp{op, noun, bound}, wide);
   return wide;
 }
 

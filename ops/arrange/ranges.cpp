@@ -10,15 +10,24 @@
 #include "core/elements.h"
 #include "devices/kernels/index.h"
 #include "ops/shared/checks.h"
+#include "ops/shared/families.h"
 
 namespace spool {
 namespace {
 
 using detail::TensorAccess;
 
-void require_count(const char* op, int64_t count) {
-  if (count < 0) detail::fail(op, "the count {} is negative", count);
-}
+struct ArangeOp {
+  static constexpr const char* name = "arange";
+  int64_t count;
+  Device device;
+  SPOOL_ATTRIBUTES(count, device);
+
+  TensorSpec infer(Inputs /*inputs*/) const { return {count, DType::i64, device}; }
+  void forward(Forward& call) const {
+    kernels::launch(device, kernels::Iota{count, call.output<int64_t>()});
+  }
+};
 
 /// What `value` becomes in `dtype`.
 double rounded_to(DType dtype, double value) {
@@ -70,6 +79,8 @@ Tensor integer_points(Scalar first, Scalar last, int64_t count, DType dtype) {
 
 }  // namespace
 
+detail::OpTypes detail::range_ops() { return op_types<ArangeOp>(); }
+
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   return detail::filled({shape, options.dtype, options.device}, value);
 }
@@ -81,7 +92,7 @@ Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
 Tensor ones_like(const Tensor& x) { return full_like(x, 1); }
 
 Tensor arange(int64_t count, const TensorOptions& options) {
-  require_count("arange", count);
+  detail::require_at_least("arange", "the count", count, 0);
   // A float that holds two neighbouring whole numbers holds all below them.
   for (const int64_t value : {count - 1, count - 2}) {
     const auto exact = static_cast<double>(value);
@@ -90,17 +101,11 @@ Tensor arange(int64_t count, const TensorOptions& options) {
                    value);
     }
   }
-  Tensor positions =
-      TensorAccess::allocate(count, DType::i64, kernels::backend(options.device).memory());
-  if (count > 0) {
-    kernels::launch(options.device,
-                    kernels::Iota{count, static_cast<int64_t*>(TensorAccess::writable(positions))});
-  }
-  return cast(std::move(positions), options.dtype);
+  return cast(apply_op(ArangeOp{count, options.device}), options.dtype);
 }
 
 Tensor linspace(Scalar first, Scalar last, int64_t count, const TensorOptions& options) {
-  require_count("linspace", count);
+  detail::require_at_least("linspace", "the count", count, 0);
   const DType dtype = options.dtype;
   for (const double end : {first.real(), last.real()}) {
     if (!std::isfinite(end) || !std::isfinite(rounded_to(dtype, end))) {
@@ -118,7 +123,7 @@ Tensor linspace(Scalar first, Scalar last, int64_t count, const TensorOptions& o
 }
 
 Tensor eye(int64_t size, const TensorOptions& options) {
-  if (size < 0) detail::fail("eye", "the size {} is negative", size);
+  detail::require_at_least("eye", "the size", size, 0);
   const Tensor positions = arange(size, {.dtype = DType::i64, .device = options.device});
   return cast(equal(unsqueeze(positions, 1), positions), options.dtype);
 }

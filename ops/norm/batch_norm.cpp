@@ -223,6 +223,32 @@ std::vector<Tensor> BatchNormGradOp::plain(const std::vector<Tensor>& inputs) co
           dbias};
 }
 
+/// Takes the running mean and variance, and then the batch's.
+struct RunningMomentsOp {
+  static constexpr const char* name = "running_moments";
+  double momentum;
+  double unbiasing;
+  SPOOL_ATTRIBUTES(momentum, unbiasing);
+
+  std::array<TensorSpec, 2> infer(Inputs inputs) const {
+    return {inputs[0].spec(), inputs[1].spec()};
+  }
+
+  void forward(Forward& call) const {
+    const auto pair = [&](int first) {
+      return std::array{data_of(call.input(first)), data_of(call.input(first + 1))};
+    };
+    kernels::launch(call.device(),
+                    kernels::RunningMoments{call.input(0).dtype(),
+                                            call.input(0).numel(),
+                                            1 - momentum,
+                                            {momentum, momentum * unbiasing},
+                                            pair(0),
+                                            pair(2),
+                                            {call.output_data(0), call.output_data(1)}});
+  }
+};
+
 /// Returns the channel axis, not negative.
 int check_batch_norm(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias,
                      const BatchNormOptions& options) {
@@ -245,7 +271,9 @@ Tensor normalize_and_activate(Tensor x, const std::array<Tensor, 2>& moments, co
 
 }  // namespace
 
-OpTypes batch_norm_ops() { return op_types<MomentsOp, BatchNormOp, BatchNormGradOp>(); }
+OpTypes batch_norm_ops() {
+  return op_types<MomentsOp, BatchNormOp, BatchNormGradOp, RunningMomentsOp>();
+}
 
 void require_per_channel(std::string_view op, const char* what, const Tensor& values,
                          const Tensor& x, int channel_axis) {
@@ -308,21 +336,8 @@ std::array<Tensor, 2> blend_running_statistics(const std::array<Tensor, 2>& runn
       fail("BatchNorm", "its statistics {} and {} must be alike", first.spec(), other->spec());
     }
   }
-  if (first.numel() == 0) return running;
-  const auto fresh = [&] {
-    return TensorAccess::allocate(first.shape(), first.dtype(), TensorAccess::memory(first));
-  };
-  std::array<Tensor, 2> updated = {fresh(), fresh()};
-  kernels::launch(first.device(),
-                  kernels::RunningMoments{
-                      first.dtype(),
-                      first.numel(),
-                      1 - momentum,
-                      {momentum, momentum * unbiasing},
-                      {data_of(running[0]), data_of(running[1])},
-                      {data_of(batch[0]), data_of(batch[1])},
-                      {TensorAccess::writable(updated[0]), TensorAccess::writable(updated[1])}});
-  return updated;
+  const RunningMomentsOp op{momentum, unbiasing};
+  return without_recording([&] { return apply_op(op, first, running[1], batch[0], batch[1]); });
 }
 
 }  // namespace detail

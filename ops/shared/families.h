@@ -11,6 +11,8 @@ OpTypes arithmetic_ops();
 OpTypes activation_slope_ops();
 OpTypes select_ops();
 OpTypes convert_ops();
+OpTypes update_ops();
+OpTypes range_ops();
 OpTypes reduce_ops();
 OpTypes reshape_ops();
 OpTypes permute_ops();

@@ -39,7 +39,7 @@ class Forward {
   /// As `infer` gave it.
   const TensorSpec& output_spec(int index = 0) const;
   /// That of the outputs.
-  Device device() const { return specs_.front().device; }
+  Device device() const { return specs_.empty() ? input(0).device() : specs_.front().device; }
 
   /// An output's memory on its device, not initialised; write every element. Output 0 may be the
   /// memory of an input whose bit is set in the op's `overwritable_inputs`.
@@ -58,9 +58,9 @@ class Forward {
   friend void detail::run_op(const detail::OpType& type, const void* op, Inputs inputs,
                              std::span<const TensorSpec> specs, std::span<Tensor> outputs);
 
-  Forward(const char* name, Inputs inputs, std::span<const TensorSpec> specs,
+  Forward(const detail::OpType& type, Inputs inputs, std::span<const TensorSpec> specs,
           std::span<Tensor> outputs, unsigned overwritable)
-      : name_(name),
+      : type_(type),
         inputs_(inputs),
         specs_(specs),
         outputs_(outputs),
@@ -68,7 +68,7 @@ class Forward {
 
   void require_dtype(int index, DType dtype) const;
 
-  const char* name_;
+  const detail::OpType& type_;
   Inputs inputs_;
   std::span<const TensorSpec> specs_;
   std::span<Tensor> outputs_;
@@ -154,6 +154,7 @@ struct OpType {
   std::size_t size;
   std::size_t alignment;
   unsigned overwritable_inputs = 0;
+  bool updates_in_place = false;  ///< Each output may take over the input of the same index.
   bool registered = false;
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
@@ -163,6 +164,8 @@ struct OpType {
   void (*save)(const void* op, Save& call) = nullptr;
   void (*backward)(const void* op, Backward& call) = nullptr;
   void (*list_attributes)(const void* op, Attributes& list) = nullptr;
+  /// Stands in for a NanDetector's own check, and sees the inputs as they were.
+  void (*require_finite)(const void* op, Inputs inputs, Inputs outputs) = nullptr;
 
   constexpr bool is_built_in() const { return list_attributes != nullptr; }
 };
@@ -191,7 +194,13 @@ constexpr OpType make_op_type() {
   if constexpr (built_in && requires { &Op::view; }) {
     type.view = [](const void* op, Views& call) { static_cast<const Op*>(op)->view(call); };
   }
+  if constexpr (built_in && requires { &Op::require_finite; }) {
+    type.require_finite = [](const void* op, Inputs inputs, Inputs outputs) {
+      static_cast<const Op*>(op)->require_finite(inputs, outputs);
+    };
+  }
   if constexpr (built_in) {
+    type.updates_in_place = requires { Op::updates_in_place; };
     type.registered = true;
     type.list_attributes = [](const void* op, Attributes& list) {
       Op::list_attributes(*static_cast<const Op*>(op), list);

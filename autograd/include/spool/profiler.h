@@ -23,6 +23,8 @@ struct OpProfile {
   int64_t bytes = 0;
   /// The most memory that was live on the op's device during a call.
   int64_t peak_bytes = 0;
+  /// False for an op of yours, which may share its name with a built-in one.
+  bool built_in = true;
 };
 
 /// Times every op, forward and backward, while it exists. It waits for a GPU after each.
