@@ -1,6 +1,7 @@
 // Layer norm and group norm: batch norm's kernels, with each run of a sample as a channel.
 #include <spool/arrange.h>
 
+#include "autograd/op/observer.h"
 #include "devices/kernels/walk.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/checks.h"
@@ -52,7 +53,8 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
   }
   const int64_t samples = Shape(detail::leading_dims(x.shape(), leading)).numel();
   Tensor rows = reshape(standardize_runs(x, samples, options.eps), {samples, scale.numel()});
-  return reshape(scale_and_shift(std::move(rows), flatten(scale), flatten(bias), 1), x.shape());
+  Tensor y = reshape(scale_and_shift(std::move(rows), flatten(scale), flatten(bias), 1), x.shape());
+  return detail::as_composite(op, std::move(y), {x, scale, bias}, "eps", options.eps);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
@@ -71,7 +73,9 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
     detail::fail(op, "the {} channels of input {} are not divisible into {} groups", x.dim(axis),
                  x.shape(), groups);
   }
-  return scale_and_shift(standardize_groups(x, groups, axis, options.eps), scale, bias, axis);
+  Tensor y = scale_and_shift(standardize_groups(x, groups, axis, options.eps), scale, bias, axis);
+  return detail::as_composite(op, std::move(y), {x, scale, bias}, "groups, axis, eps", groups, axis,
+                              options.eps);
 }
 
 }  // namespace spool
