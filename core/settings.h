@@ -22,4 +22,8 @@ inline void require_fraction(std::string_view subject, const char* name, double 
   if (!(value >= 0 && value <= 1)) fail(subject, "{} is {}, but must be in [0, 1]", name, value);
 }
 
+inline void require_not_nan(std::string_view subject, const char* name, double value) {
+  if (std::isnan(value)) fail(subject, "{} is NaN, but must be a number", name);
+}
+
 }  // namespace spool::detail

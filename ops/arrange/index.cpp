@@ -145,8 +145,7 @@ Tensor scatter_add(Tensor x, const Tensor& indices, const Tensor& updates, int64
 }
 
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
-  if (classes < 1)
-    detail::fail("one_hot", "the number of classes must be positive, but is {}", classes);
+  detail::require_at_least("one_hot", "the number of classes", classes, 1);
   const Tensor column = unsqueeze(detail::checked_indices("one_hot", "label", labels, classes), -1);
   return cast(equal(column, arange(classes, {.dtype = DType::i64, .device = labels.device()})),
               dtype);

@@ -118,9 +118,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   detail::require_float(op, logits);
   if (logits.rank() == 0) detail::fail(op, "the logits have rank 0, but must be [..., classes]");
   const double smoothing = options.label_smoothing;
-  if (!(smoothing >= 0 && smoothing <= 1)) {
-    detail::fail(op, "label_smoothing is {}, but must be from 0 to 1", smoothing);
-  }
+  detail::require_fraction(op, "label_smoothing", smoothing);
   return detail::combine_losses(is_floating(target.dtype())
                                     ? detail::losses_for_probabilities(logits, target, smoothing)
                                     : detail::losses_for_labels(logits, target, smoothing),

@@ -3,7 +3,6 @@
 #include <spool/tape.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "autograd/tape/sweep.h"
@@ -253,7 +252,7 @@ struct RunningMomentsOp {
 int check_batch_norm(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias,
                      const BatchNormOptions& options) {
   require_float(op, x);
-  require_eps(op, options.eps);
+  require_not_negative(op, "eps", options.eps);
   const int axis = resolve_axis(op, options.channel_axis, x.rank());
   require_per_channel(op, "scale", scale, x, axis);
   require_per_channel(op, "bias", bias, x, axis);
@@ -285,11 +284,6 @@ void require_per_channel(std::string_view op, const char* what, const Tensor& va
         "-1 for channels-last and 1 for NCHW",
         x.shape(), x.dim(channel_axis), channel_axis, what, values.shape());
   }
-}
-
-void require_eps(std::string_view op, double eps) {
-  if (!std::isfinite(eps) || eps < 0)
-    fail(op, "eps is {}, but must be finite and not negative", eps);
 }
 
 std::array<Tensor, 2> channel_moments(const Tensor& x, int64_t channel_axis) {

@@ -38,6 +38,5 @@ SPOOL_API std::array<Tensor, 2> channel_moments(const Tensor& x, int64_t channel
 /// Refuses `values` unless they are one for each channel of `x`. `what` names them in the message.
 void require_per_channel(std::string_view op, const char* what, const Tensor& values,
                          const Tensor& x, int channel_axis);
-void require_eps(std::string_view op, double eps);
 
 }  // namespace spool::detail

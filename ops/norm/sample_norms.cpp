@@ -44,7 +44,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
   detail::require_float(op, x);
   detail::require_same_dtype(op, x, scale);
   detail::require_same_dtype(op, x, bias);
-  detail::require_eps(op, options.eps);
+  detail::require_not_negative(op, "eps", options.eps);
   const int leading = x.rank() - scale.rank();
   if (scale.rank() == 0 || leading < 0 || bias.shape() != scale.shape() ||
       !std::equal(scale.shape().begin(), scale.shape().end(), x.shape().begin() + leading)) {
@@ -61,7 +61,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
                   const GroupNormOptions& options) {
   constexpr const char* op = "group_norm";
   detail::require_float(op, x);
-  detail::require_eps(op, options.eps);
+  detail::require_not_negative(op, "eps", options.eps);
   const int axis = detail::resolve_axis(op, options.channel_axis, x.rank());
   if (axis == 0) {
     detail::fail(op, "input {} of rank {} needs a batch axis before its channel axis", x.shape(),

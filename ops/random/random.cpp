@@ -135,7 +135,7 @@ Tensor Generator::integers(const Shape& shape, int64_t low, int64_t high,
 }
 
 Tensor Generator::permutation(int64_t count, const IntegerOptions& options) const {
-  if (count < 0) detail::fail("permutation", "the count is {}, but must not be negative", count);
+  detail::require_at_least("permutation", "the count", count, 0);
   if (count > 0) detail::element_bits("permutation", count - 1, options.dtype);
   const Tensor drawn = detail::draw_words(*this, count);
   const std::span<const int64_t> words = drawn.values<int64_t>();
@@ -149,8 +149,7 @@ Tensor Generator::permutation(int64_t count, const IntegerOptions& options) cons
 
 Tensor dropout(Tensor x, double rate, const Generator& generator) {
   detail::require_float("dropout", x);
-  if (!(rate >= 0 && rate <= 1))
-    detail::fail("dropout", "the rate is {}, but must be from 0 to 1", rate);
+  detail::require_fraction("dropout", "the rate", rate);
   if (rate == 0) return x;
   const double kept = 1 - rate;
   Tensor mask = detail::draw_tensor(generator, x.spec(), kernels::Distribution::bernoulli,

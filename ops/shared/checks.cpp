@@ -1,7 +1,5 @@
 #include "ops/shared/checks.h"
 
-#include <cmath>
-
 #include "devices/kernels/elementwise.h"
 
 namespace spool::detail {
@@ -31,10 +29,6 @@ void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype()) {
     fail(op, "{} and {} differ in dtype; convert one with cast", a.spec(), b.spec());
   }
-}
-
-void require_not_nan(std::string_view op, const char* name, double value) {
-  if (std::isnan(value)) fail(op, "{} is NaN, but must be a number", name);
 }
 
 int resolve_axis(std::string_view op, int64_t axis, int rank) {

@@ -6,6 +6,7 @@
 #include "autograd/op/registry.h"
 #include "autograd/op/views.h"
 #include "core/fail.h"
+#include "core/settings.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"
 
@@ -21,9 +22,6 @@ void require_number(std::string_view op, const Tensor& x);
 /// Returns `x`.
 Tensor require_bool(std::string_view op, const Tensor& x);
 void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b);
-
-/// For a setting, where a NaN can only be a mistake.
-void require_not_nan(std::string_view op, const char* name, double value);
 
 /// `axis` in [0, rank), counting a negative one from the end.
 int resolve_axis(std::string_view op, int64_t axis, int rank);
