@@ -46,7 +46,8 @@ struct SPOOL_API TensorAccess {
   /// The first element, on whichever device. Null for an undefined tensor.
   static const void* data(const Tensor& x) { return x.defined() ? writable(x) : nullptr; }
   static void* writable(const Tensor& x) { return x.storage_.get()->data + x.offset_; }
-  static Memory& memory(const Tensor& x);
+  static Memory& memory(const Tensor& x) { return *storage(x).memory; }
+  static const Storage& storage(const Tensor& x);
   /// Whether Spool owns the storage and `x` alone refers to it, so that nobody sees an overwrite.
   static bool is_sole_owner(const Tensor& x);
 

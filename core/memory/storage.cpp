@@ -91,9 +91,9 @@ Tensor TensorAccess::transfer(const Tensor& x, Memory& memory) {
   return copy;
 }
 
-Memory& TensorAccess::memory(const Tensor& x) {
+const Storage& TensorAccess::storage(const Tensor& x) {
   if (!x.defined()) throw_undefined_tensor();
-  return *x.storage_.get()->memory;
+  return *x.storage_.get();
 }
 
 bool TensorAccess::is_sole_owner(const Tensor& x) {

@@ -1,6 +1,7 @@
 // Layers, optimisers, loaders, reports and files, with hostile arguments.
 #include <filesystem>
 
+#include "tests/misuse/scarce_memory.h"
 #include "tests/misuse/sweep.h"
 #include "tests/support/paths.h"
 
@@ -185,6 +186,41 @@ TEST_CASE("a fault that would otherwise go unnoticed is refused") {
   CHECK_REFUSED(DataLoader(INT64_MAX / 4, always(ones({1})), {.batch_size = INT64_MAX}).next(),
                 "DataLoader");
   CHECK_REFUSED(ones({1 << 23}, {.dtype = DType::u8}).to_vector<double>(), "out of memory");
+}
+
+TEST_CASE("a step that runs out of memory changes nothing, whoever else holds the values") {
+  const auto train = [](Heap heap, int64_t successes, bool holds_one) {
+    const Parameter a("a", random_tensor(100, 1));
+    const Parameter b("b", random_tensor(100, 2, DType::f64));
+    Gradients gradients;
+    for (const Parameter& p : {a, b}) gradients.set(p, sin(p.value()));
+    Adam optimizer;
+    bool failed = false;
+    while (optimizer.steps() < 2) {
+      const Tensor held = holds_one ? b.value() : Tensor();
+      empty_cache();
+      const FailingAllocation failing(heap, failed ? INT64_MAX : successes);
+      try {
+        optimizer.step(gradients);
+      } catch (const std::exception&) {
+        failed = true;
+      }
+    }
+    return std::tuple(failed, a.value(), b.value());
+  };
+  const auto [never, a, b] = train(Heap::tensors, INT64_MAX, false);
+  for (const Heap heap : {Heap::tensors, Heap::objects}) {
+    for (const bool holds_one : {false, true}) {
+      for (int64_t successes = 0;; ++successes) {
+        const auto [failed, other_a, other_b] = train(heap, successes, holds_one);
+        CHECK(has_same_bits(other_a, a));
+        CHECK(has_same_bits(other_b, b));
+        if (failed) continue;
+        CHECK(successes >= 4);
+        break;
+      }
+    }
+  }
 }
 
 TEST_CASE("a learning rate cannot be scaled beyond what a checkpoint holds") {

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "tests/registry/small_step.h"
 #include "tests/support/check.h"
 #include "tests/support/kernel_choice.h"
 #include "tests/support/op_samples.h"
@@ -68,12 +69,14 @@ void check_gradients_of(const Function& f, const Tensors& inputs, int directions
   CHECK_MESSAGE(report.passed(), to_string(report));
 }
 
-TEST_CASE("every registered op is run by a sample") {
+TEST_CASE("every registered op is run by a sample or a training step, and no other is") {
   const Profiler profiler;
   for (const OpSample& sample : all_op_samples()) sample.f(sample.inputs);
+  SmallStep{}(ones({3, 6, 6, 2}), tensor<int64_t>({0, 1, 2}));
   std::set<std::string> seen;
   for (const OpProfile& profile : profiler.ops()) seen.insert(profile.op);
-  for (const std::string& op : registered_ops()) CHECK_MESSAGE(seen.contains(op), op);
+  for (const std::string& op : registered_ops()) CHECK_MESSAGE(seen.erase(op) == 1, op);
+  for (const std::string& op : seen) FAIL_CHECK(op, " is in no family's list");
 }
 
 TEST_CASE("every registered op is in the reference") {

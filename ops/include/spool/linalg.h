@@ -1,4 +1,5 @@
-// Matrix products and linear algebra, in f32 and f64, on the last two axes.
+// Matrix products and linear algebra, in f32 and f64, on the last two axes; and derivative
+// matrices.
 #pragma once
 
 #include <spool/function.h>
@@ -25,12 +26,13 @@ struct LinearOptions {
   Precision precision = Precision::f32;
 };
 
-/// activation(matmul(x, weight) + bias) in one pass, for x [..., in] and weight [in, out].
+/// activation(matmul(x, weight) + bias), for x [..., in] and weight [in, out]. The bias and relu
+/// run in the product's own pass; any other activation takes another.
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options = {});
 
-// The rest run on the CPU only, on square matrices with any batch dims. A matrix counts as singular
-// when rounding its entries to their dtype could account for its whole determinant. The scale of
-// its rows and columns plays no part.
+// These four run on the CPU only, on square matrices with any batch dims. A matrix counts as
+// singular when rounding its entries to their dtype could account for its whole determinant. The
+// scale of its rows and columns plays no part.
 
 /// The x of a x = b, for b [n] or [..., n, k]. A singular matrix is refused.
 Tensor solve(const Tensor& a, const Tensor& b);

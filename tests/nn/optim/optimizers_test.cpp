@@ -151,10 +151,10 @@ TEST_CASE("the profiler and the NaN detector see the update") {
   const Profiler profiler;
   AdamW().step(gradients);
   const std::vector<OpProfile> ops = profiler.ops();
-  const auto update = std::ranges::find(ops, "AdamW", &OpProfile::op);
+  const auto update = std::ranges::find(ops, "optimizer_step", &OpProfile::op);
   REQUIRE(update != ops.end());
   CHECK(update->calls == 1);
-  CHECK(update->bytes == 3 * 22 * 4);
+  CHECK(update->bytes == 7 * 22 * 4);
   CHECK(!update->path.empty());
 }
 
