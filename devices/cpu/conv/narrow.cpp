@@ -5,7 +5,6 @@
 #include "core/memory/memory.h"
 #include "devices/cpu/conv/direct.h"
 #include "devices/cpu/gemm/blocking.h"
-#include "devices/cpu/gemm/tasks.h"
 
 namespace spool::cpu::product {
 namespace {

@@ -9,7 +9,6 @@
 #include "devices/cpu/conv/narrow.h"
 #include "devices/cpu/conv/padded.h"
 #include "devices/cpu/gemm/bf16.h"
-#include "devices/cpu/gemm/blocking.h"
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/winograd/guard.h"
 #include "devices/cpu/winograd/transform.h"

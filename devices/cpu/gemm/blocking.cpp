@@ -1,41 +1,11 @@
 #include "devices/cpu/gemm/blocking.h"
 
-#include <numeric>
+#include <spool/dtype.h>
 
-#include "devices/cpu/gemm/tasks.h"
+#include <numeric>
 
 namespace spool::cpu::product {
 namespace {
-
-/// A cut, and what one more part of it costs in comparison with the others: cutting the rows reads
-/// the right operand once more, the columns the left one, and the depth writes one more result.
-struct PricedCut {
-  Cut& cut;
-  double price;
-};
-
-/// Shrinks the tasks of `count` products until there are enough, or until one holds under twice
-/// `least_work`. One element of each cut takes `unit_work` vector multiplications.
-void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
-               int64_t least_work) {
-  while (true) {
-    int64_t tasks = count;
-    double work = unit_work;
-    Cut* cheapest = nullptr;
-    double longest = 0;
-    for (const auto& [cut, price] : cuts) {
-      tasks *= cut.parts();
-      work *= static_cast<double>(cut.size);
-      const double side = static_cast<double>(cut.size) / price;
-      if (cut.can_shrink() && side > longest) {
-        longest = side;
-        cheapest = &cut;
-      }
-    }
-    if (!cheapest || tasks >= wanted_tasks || work < 2.0 * static_cast<double>(least_work)) return;
-    cheapest->shrink();
-  }
-}
 
 /// Lines that lie a multiple of 256 bytes apart crowd into a few of the cache's sets, and ones that
 /// lie very far apart each need a page of their own.
@@ -84,6 +54,27 @@ Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& ker
 }
 
 }  // namespace
+
+void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
+               int64_t least_work) {
+  while (true) {
+    int64_t tasks = count;
+    double work = unit_work;
+    Cut* cheapest = nullptr;
+    double longest = 0;
+    for (const auto& [cut, price] : cuts) {
+      tasks *= cut.parts();
+      work *= static_cast<double>(cut.size);
+      const double side = static_cast<double>(cut.size) / price;
+      if (cut.can_shrink() && side > longest) {
+        longest = side;
+        cheapest = &cut;
+      }
+    }
+    if (!cheapest || tasks >= wanted_tasks || work < 2.0 * static_cast<double>(least_work)) return;
+    cheapest->shrink();
+  }
+}
 
 // A band of the left operand stays in a first-level cache of 32 KiB, and the right operand's block
 // in about half of the second-level cache.
@@ -146,53 +137,5 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
 
 template Blocking choose_blocking(const Contraction<float>&, const TileKernels<float>&);
 template Blocking choose_blocking(const Contraction<double>&, const TileKernels<double>&);
-
-WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
-                                          int64_t inputs, int64_t outputs) {
-  const TileKernels<float>& kernels = *tile_kernels<float>();
-  const bool is_gradient = conv.pass == kernels::ConvPass::filter_grad;
-  // What is shared goes through memory, so it should be the smaller operand.
-  const bool shares_filter = !is_gradient && 2 * tiling.tiles() > outputs;
-  int64_t panel_width = kernels.panel_width(outputs);
-  // Narrow panels give enough tasks without cutting the tiles, which transforms the filter again.
-  if (!is_gradient && !shares_filter) panel_width = std::min(panel_width, 2 * kernels.lanes);
-  const double unit_work = static_cast<double>(tiling.points()) / kernels.lanes;
-  Cut tiles = {tiling.tiles(), kernels.tile_rows(panel_width)};
-  Cut rows = {inputs, 16};
-  Cut columns = {outputs, panel_width};
-
-  if (is_gradient) {
-    rows.limit(96);
-    columns.limit(96);
-    // Every further task transforms some operand once more, so they stay larger than usual.
-    share_out({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, unit_work,
-              8 * least_task_work);
-    // Wide blocks leave room in the cache for fewer tiles.
-    const int64_t most_tiles = most_summed_tiles / (rows.size + columns.size > 128 ? 2 : 1);
-    return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_tiles)),
-            .inputs = rows.size,
-            .outputs = columns.size,
-            .panel_width = panel_width,
-            .chunk = tiles.size};
-  }
-  if (shares_filter) {
-    // Tiles of few points need more company to be worth a task.
-    tiles.limit(std::clamp<int64_t>(384 / tiling.points(), 24, most_block_tiles));
-    rows.limit(most_summed_channels);
-    columns.limit(512);
-  } else {
-    tiles.limit(most_block_tiles);
-    rows.limit(std::min(kernels.cache_bytes / 128 / panel_width, most_summed_channels));
-    columns.limit(panel_width);
-  }
-  Cut whole_depth = {inputs, inputs};
-  share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups, unit_work,
-            4 * least_task_work);
-  return {.tiles = tiles.size,
-          .inputs = rows.size,
-          .outputs = columns.size,
-          .panel_width = panel_width,
-          .shares_filter = shares_filter};
-}
 
 }  // namespace spool::cpu::product

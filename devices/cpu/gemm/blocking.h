@@ -2,16 +2,22 @@
 #pragma once
 
 #include "devices/cpu/gemm/contraction.h"
-#include "devices/cpu/winograd/tiling.h"
+#include "devices/cpu/parallel.h"
 
 namespace spool::cpu::product {
 
 inline constexpr int64_t most_block_rows = 384;
 inline constexpr int64_t most_block_depth = 512;
-inline constexpr int64_t most_block_tiles = 144;
-/// The depth of one of Winograd's products: for the filter gradient, and for the other passes.
-inline constexpr int64_t most_summed_tiles = 64;
-inline constexpr int64_t most_summed_channels = 256;
+
+/// Work is cut into at least this many tasks, whatever the number of threads...
+inline constexpr int64_t wanted_tasks = 32;
+/// ...unless a task would then hold fewer vector multiplications than this.
+inline constexpr int64_t least_task_work = 16384;
+
+/// parallel_for over tasks of about `work` vector operations each.
+inline void run_tasks(int64_t count, int64_t work, RangeBody body) {
+  parallel_for(count, work >= least_task_work ? 1 : least_task_work / (work + 1) + 1, body);
+}
 
 /// One dimension, cut into nearly equal parts that are multiples of `unit`.
 struct Cut {
@@ -26,6 +32,18 @@ struct Cut {
   bool can_shrink() const { return size > unit; }
   void shrink() { limit(size - unit); }
 };
+
+/// A cut, and what one more part of it costs in comparison with the others: cutting the rows reads
+/// the right operand once more, the columns the left one, and the depth writes one more result.
+struct PricedCut {
+  Cut& cut;
+  double price;
+};
+
+/// Shrinks the tasks of `count` products until there are enough, or until one holds under twice
+/// `least_work`. One element of each cut takes `unit_work` vector multiplications.
+void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
+               int64_t least_work);
 
 /// How the tile gets at the right operand.
 enum class RightAccess : uint8_t {
@@ -58,22 +76,5 @@ struct Blocking {
 /// Depends on the problem and the instruction set alone.
 template <class T>
 Blocking choose_blocking(const Contraction<T>& contraction, const TileKernels<T>& kernels);
-
-/// The sizes of the blocks that a task of a Winograd convolution works on.
-struct WinogradBlocking {
-  int64_t tiles;
-  int64_t inputs;
-  int64_t outputs;
-  int64_t panel_width;
-  /// Filter gradient only: the tiles that one partial result sums over.
-  int64_t chunk = 0;
-  /// Other passes only: the filter is transformed once for all tasks, and the images by each.
-  /// Otherwise it is the other way round.
-  bool shares_filter = false;
-};
-
-/// `inputs` are one group's channels of operand `a`, and `outputs` those of the other images.
-WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
-                                          int64_t inputs, int64_t outputs);
 
 }  // namespace spool::cpu::product

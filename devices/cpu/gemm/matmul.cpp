@@ -7,7 +7,6 @@
 #include "core/memory/memory.h"
 #include "devices/cpu/gemm/bf16.h"
 #include "devices/cpu/gemm/blocking.h"
-#include "devices/cpu/gemm/tasks.h"
 #include "devices/cpu/tuned.h"
 
 namespace spool::cpu {

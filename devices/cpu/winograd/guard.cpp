@@ -7,7 +7,7 @@
 
 #include "devices/cpu/conv/direct.h"
 #include "devices/cpu/conv/narrow.h"
-#include "devices/cpu/gemm/tasks.h"
+#include "devices/cpu/gemm/blocking.h"
 #include "devices/cpu/winograd/magnitudes.h"
 
 namespace spool::cpu::product {

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "core/memory/memory.h"
-#include "devices/cpu/gemm/blocking.h"
+#include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/winograd/pieces.h"
+#include "devices/cpu/winograd/tiling.h"
 #include "devices/cpu/winograd/transform.h"
 
 namespace spool::cpu::product {

@@ -1,4 +1,4 @@
-// How Winograd convolution cuts images into tiles.
+// How Winograd convolution cuts images into tiles, and its work into blocks.
 #pragma once
 
 #include <array>
@@ -9,6 +9,10 @@
 namespace spool::cpu::product {
 
 inline constexpr int64_t longest_tile = 7;
+inline constexpr int64_t most_block_tiles = 144;
+/// The depth of one of Winograd's products: for the filter gradient, and for the other passes.
+inline constexpr int64_t most_summed_tiles = 64;
+inline constexpr int64_t most_summed_channels = 256;
 
 /// An axis with stride 1. Outputs that lie a dilation apart form a sub-grid, on which the filter is
 /// dense; each sub-grid is cut into tiles.
@@ -87,5 +91,22 @@ struct Tiling {
     }
   }
 };
+
+/// The sizes of the blocks that a task of a Winograd convolution works on.
+struct WinogradBlocking {
+  int64_t tiles;
+  int64_t inputs;
+  int64_t outputs;
+  int64_t panel_width;
+  /// Filter gradient only: the tiles that one partial result sums over.
+  int64_t chunk = 0;
+  /// Other passes only: the filter is transformed once for all tasks, and the images by each.
+  /// Otherwise it is the other way round.
+  bool shares_filter = false;
+};
+
+/// `inputs` are one group's channels of operand `a`, and `outputs` those of the other images.
+WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
+                                          int64_t inputs, int64_t outputs);
 
 }  // namespace spool::cpu::product

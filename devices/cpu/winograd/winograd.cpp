@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "devices/cpu/gemm/blocking.h"
-#include "devices/cpu/gemm/tasks.h"
 #include "devices/cpu/winograd/guard.h"
 #include "devices/cpu/winograd/magnitudes.h"
 
