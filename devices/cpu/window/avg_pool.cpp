@@ -1,22 +1,11 @@
-#include "devices/kernels/pool.h"
-
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/window/window_pass.h"
-#include "devices/cpu/window/winner_scatter.h"
 #include "devices/kernels/elementwise.h"
+#include "devices/kernels/pool.h"
 #include "devices/kernels/reduce.h"
 
 namespace spool::cpu {
 namespace {
-
-bool has_wide_winners(const kernels::Window& window) {
-  return kernels::winner_dtype(window) != DType::u8;
-}
-
-bool overlaps_much(const kernels::Window& window) {
-  constexpr int64_t most_taps_to_gather = 20;
-  return window.output_pixels() * window.taps() > most_taps_to_gather * window.input_pixels();
-}
 
 /// How many taps each output counts along one axis.
 std::vector<int64_t> counted_taps(const kernels::WindowAxis& axis, bool count_padding) {
@@ -76,32 +65,6 @@ kernels::Path run_global_average(const kernels::AvgPool& pool) {
 }
 
 }  // namespace
-
-kernels::Path run_tuned(const kernels::MaxPool& pool) {
-  const WindowRoutines* routines = window_routines(pool.dtype);
-  if (!routines || !Stencil::suits(pool.window)) return kernels::declined;
-  const WindowPass pass(pool.window, Stencil::Target::output, pool.dtype, pool.channels);
-  pass.run(routines->max, MaxJob{pass.job(pool.x, pool.y), pool.propagate_nans, pool.winners,
-                                 has_wide_winners(pool.window)});
-  return "stencil";
-}
-
-kernels::Path run_tuned(const kernels::WinnerRoute& route) {
-  const WindowRoutines* routines = window_routines(route.dtype);
-  if (!routines || route.direction != kernels::WinnerRoute::Direction::to_input ||
-      !Stencil::suits(route.window)) {
-    return kernels::declined;
-  }
-  if (overlaps_much(route.window) || has_wide_winners(route.window)) {
-    scatter_to_winners(route);
-    return "scatter";
-  }
-  const WindowPass pass(route.window, Stencil::Target::input, route.dtype, route.channels);
-  const auto* winners = static_cast<const uint8_t*>(route.winners);
-  const int64_t outputs = route.window.batch * route.window.output_pixels() * route.channels;
-  pass.run(routines->route, RouteJob{pass.job(route.from, route.to), winners, winners + outputs});
-  return "stencil";
-}
 
 kernels::Path run_tuned(const kernels::AvgPool& pool) {
   const WindowRoutines* routines = window_routines(pool.dtype);

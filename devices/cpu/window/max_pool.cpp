@@ -1,0 +1,154 @@
+// Max pools, their gradients, and the argmax indices of their winners.
+#include "devices/cpu/tuned.h"
+#include "devices/cpu/window/window_pass.h"
+#include "devices/kernels/pool.h"
+
+namespace spool::cpu {
+namespace {
+
+bool has_wide_winners(const kernels::Window& window) {
+  return kernels::winner_dtype(window) != DType::u8;
+}
+
+bool overlaps_much(const kernels::Window& window) {
+  constexpr int64_t most_taps_to_gather = 20;
+  return window.output_pixels() * window.taps() > most_taps_to_gather * window.input_pixels();
+}
+
+/// The place in a sample of each of `size` points that are `step` apart along each axis.
+std::vector<int64_t> grid_places(const kernels::WinnerRoute& route,
+                                 int64_t kernels::WindowAxis::* size,
+                                 int64_t kernels::WindowAxis::* step) {
+  const auto& [depth, height, width] = route.window.axes;
+  std::vector<int64_t> places;
+  places.reserve(depth.*size * height.*size * width.*size);
+  for (int64_t d = 0; d < depth.*size; ++d) {
+    for (int64_t h = 0; h < height.*size; ++h) {
+      const int64_t row = d * depth.*step * height.input + h * height.*step;
+      for (int64_t w = 0; w < width.*size; ++w) {
+        places.push_back((row * width.input + w * width.*step) * route.channels);
+      }
+    }
+  }
+  return places;
+}
+
+/// Each task owns a slab of one sample's channels.
+template <class T, class Winner>
+void scatter(const kernels::WinnerRoute& route) {
+  using Axis = kernels::WindowAxis;
+  constexpr int64_t slab = 32;
+  const kernels::Window& window = route.window;
+  const int64_t channels = route.channels;
+  const std::vector<int64_t> corners = grid_places(route, &Axis::output, &Axis::stride);
+  const std::vector<int64_t> taps = grid_places(route, &Axis::size, &Axis::dilation);
+  int64_t padding = 0;
+  for (const Axis& axis : window.axes) padding = padding * axis.input + axis.pad_before * channels;
+
+  const int64_t slabs = pieces_of(channels, slab);
+  const int64_t cost = 4 * window.input_pixels() * std::min(slab, channels);
+  parallel_for(window.batch * slabs, grain_for(cost), [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task % slabs * slab;
+      const int64_t count = std::min(slab, channels - first);
+      T* dx = static_cast<T*>(route.to) + task / slabs * window.input_pixels() * channels + first;
+      for (int64_t pixel = 0; pixel < window.input_pixels(); ++pixel) {
+        std::fill_n(dx + pixel * channels, count, T{0});
+      }
+      int64_t output = task / slabs * window.output_pixels() * channels + first;
+      for (const int64_t corner : corners) {
+        const T* dy = static_cast<const T*>(route.from) + output;
+        const Winner* winners = static_cast<const Winner*>(route.winners) + output;
+        for (int64_t c = 0; c < count; ++c) dx[corner - padding + taps[winners[c]] + c] += dy[c];
+        output += channels;
+      }
+    }
+  });
+}
+
+/// A max pool's gradient, by adding each output's to the input that won. A gather looks at every
+/// window that holds an input, so this is faster where windows overlap much.
+void scatter_to_winners(const kernels::WinnerRoute& route) {
+  detail::visit_float(route.dtype, [&]<class T>(T) {
+    const bool are_bytes = kernels::winner_dtype(route.window) == DType::u8;
+    (are_bytes ? scatter<T, uint8_t> : scatter<T, int64_t>)(route);
+  });
+}
+
+std::vector<int64_t> tap_offsets(const kernels::WinnerIndex& translation) {
+  std::vector<int64_t> offsets(translation.window.taps());
+  for (int64_t tap = 0; tap < std::ssize(offsets); ++tap) {
+    int64_t rest = tap;
+    for (int a = 2; a >= 0; --a) {
+      const kernels::WindowAxis& axis = translation.window.axes[a];
+      offsets[tap] += rest % axis.size * axis.dilation * translation.input_strides[a + 1];
+      rest /= axis.size;
+    }
+  }
+  return offsets;
+}
+
+void translate_pixel(const kernels::WinnerIndex& translation, const int64_t* offsets,
+                     int64_t pixel) {
+  const auto [input_step, output_step, channels] =
+      std::array{translation.input_strides[4], translation.output_strides[4], translation.channels};
+  const uint8_t* const winners = static_cast<const uint8_t*>(translation.from) + pixel * channels;
+  auto* argmax = static_cast<int64_t*>(translation.to);
+  int64_t corner = 0;
+  for (int a = 2; a >= 0; --a) {
+    const kernels::WindowAxis& axis = translation.window.axes[a];
+    corner += axis.source(pixel % axis.output, 0) * translation.input_strides[a + 1];
+    argmax += pixel % axis.output * translation.output_strides[a + 1];
+    pixel /= axis.output;
+  }
+  corner += pixel * translation.input_strides[0];
+  argmax += pixel * translation.output_strides[0];
+  for (int64_t c = 0; c < channels; ++c) {
+    argmax[c * output_step] = corner + offsets[winners[c]] + c * input_step;
+  }
+}
+
+}  // namespace
+
+kernels::Path run_tuned(const kernels::MaxPool& pool) {
+  const WindowRoutines* routines = window_routines(pool.dtype);
+  if (!routines || !Stencil::suits(pool.window)) return kernels::declined;
+  const WindowPass pass(pool.window, Stencil::Target::output, pool.dtype, pool.channels);
+  pass.run(routines->max, MaxJob{pass.job(pool.x, pool.y), pool.propagate_nans, pool.winners,
+                                 has_wide_winners(pool.window)});
+  return "stencil";
+}
+
+kernels::Path run_tuned(const kernels::WinnerRoute& route) {
+  const WindowRoutines* routines = window_routines(route.dtype);
+  if (!routines || route.direction != kernels::WinnerRoute::Direction::to_input ||
+      !Stencil::suits(route.window)) {
+    return kernels::declined;
+  }
+  if (overlaps_much(route.window) || has_wide_winners(route.window)) {
+    scatter_to_winners(route);
+    return "scatter";
+  }
+  const WindowPass pass(route.window, Stencil::Target::input, route.dtype, route.channels);
+  const auto* winners = static_cast<const uint8_t*>(route.winners);
+  const int64_t outputs = route.window.batch * route.window.output_pixels() * route.channels;
+  pass.run(routines->route, RouteJob{pass.job(route.from, route.to), winners, winners + outputs});
+  return "stencil";
+}
+
+kernels::Path run_tuned(const kernels::WinnerIndex& translation) {
+  const kernels::Window& window = translation.window;
+  if (translation.direction != kernels::WinnerIndex::Direction::to_index ||
+      translation.channel_window > 1 || kernels::winner_dtype(window) != DType::u8) {
+    return kernels::declined;
+  }
+  const std::vector<int64_t> offsets = tap_offsets(translation);
+  parallel_for(window.batch * window.output_pixels(), grain_for(translation.channels + 16),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i)
+                   translate_pixel(translation, offsets.data(), i);
+               });
+  return "offsets";
+}
+
+}  // namespace spool::cpu
