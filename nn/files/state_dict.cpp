@@ -3,6 +3,7 @@
 #include <spool/state_dict.h>
 #include <spool/tape.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "core/fail.h"
@@ -123,11 +124,9 @@ bool erase_under(Map& items, std::string_view prefix) {
   return !found.empty();
 }
 
-}  // namespace
-
-void detail::load_converting(std::string_view subject, const TensorMap& given,
-                             const ParameterStore& store, WeightLayout usual,
-                             const std::vector<std::string>& skip) {
+// Loads as `load_state_dict` does, from the layout that `given` records, or else from `usual`.
+void load_converting(std::string_view subject, const TensorMap& given, const ParameterStore& store,
+                     WeightLayout usual, const std::vector<std::string>& skip) {
   EntriesByName entries;
   for (const ParameterStore::Entry& entry : store.entries()) {
     entries.emplace(entry.parameter.name(), entry);
@@ -137,12 +136,14 @@ void detail::load_converting(std::string_view subject, const TensorMap& given,
     const bool in_file = erase_under(tensors, prefix);
     const bool in_store = erase_under(entries, prefix);
     if (prefix.empty() || !(in_file || in_store)) {
-      fail(subject, "cannot skip '{}': it names no further part of the file or the store", prefix);
+      detail::fail(subject, "cannot skip '{}': it names no further part of the file or the store",
+                   prefix);
     }
   }
-  const WeightLayout layout = layout_to_read(subject, layout_of(given), usual, tensors, entries);
+  const WeightLayout layout =
+      layout_to_read(subject, detail::layout_of(given), usual, tensors, entries);
 
-  StrictReader reader(tensors);
+  detail::StrictReader reader(tensors);
   std::vector<ParameterStore::Entry> loaded;
   std::vector<Tensor> values;
   for (const auto& [name, entry] : entries) {
@@ -150,11 +151,27 @@ void detail::load_converting(std::string_view subject, const TensorMap& given,
     const auto counter = batch_counter_beside(entry);
     if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
     loaded.push_back(entry);
-    const WeightLayout own = tensors.contains(name) ? layout_of(tensors.at(name)) : layout;
+    const WeightLayout own = tensors.contains(name) ? detail::layout_of(tensors.at(name)) : layout;
     values.push_back(take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
   }
   reader.finish(subject);
-  assign_entries(loaded, values);
+  detail::assign_entries(loaded, values);
+}
+
+}  // namespace
+
+void ParameterStore::load(const TensorMap& values) {
+  constexpr auto pytorch = detail::WeightLayout::pytorch;
+  if (detail::layout_of(values).layout == pytorch || std::ranges::any_of(values, [](auto& item) {
+        return detail::layout_of(item.second) == pytorch;
+      })) {
+    return load_converting("ParameterStore", values, *this, detail::WeightLayout::spool, {});
+  }
+  const std::vector<Entry> all = entries();
+  detail::StrictReader reader(values);
+  const std::vector<Tensor> taken = detail::take_entries(reader, all, "");
+  reader.finish("ParameterStore");
+  detail::assign_entries(all, taken);
 }
 
 void load_state_dict(const std::string& path, ParameterStore& store,
@@ -163,7 +180,7 @@ void load_state_dict(const std::string& path, ParameterStore& store,
   if (file.metadata.contains(detail::checkpoint_version_key)) {
     detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
   }
-  detail::load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
+  load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
 }
 
 void save_state_dict(const std::string& path, const ParameterStore& store,

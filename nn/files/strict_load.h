@@ -40,8 +40,4 @@ std::vector<Tensor> take_entries(StrictReader& reader,
 void assign_entries(const std::vector<ParameterStore::Entry>& entries,
                     const std::vector<Tensor>& values);
 
-/// Loads as `load_state_dict` does, from the layout that `given` records, or else from `usual`.
-void load_converting(std::string_view subject, const TensorMap& given, const ParameterStore& store,
-                     WeightLayout usual, const std::vector<std::string>& skip);
-
 }  // namespace spool::detail

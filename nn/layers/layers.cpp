@@ -7,7 +7,6 @@
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
 #include "nn/layers/access.h"
-#include "nn/store/as_layer.h"
 #include "nn/store/store_state.h"
 
 namespace spool {

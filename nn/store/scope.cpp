@@ -3,7 +3,6 @@
 
 #include "core/fail.h"
 #include "io/text.h"
-#include "nn/store/as_layer.h"
 #include "nn/store/store_state.h"
 
 namespace spool {

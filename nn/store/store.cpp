@@ -5,7 +5,6 @@
 #include "autograd/tape/parameter_access.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
-#include "nn/files/strict_load.h"
 #include "nn/store/store_state.h"
 
 namespace spool {
@@ -106,21 +105,6 @@ TensorMap ParameterStore::values() const {
   }
   std::move(origin).attach_to(values);
   return values;
-}
-
-void ParameterStore::load(const TensorMap& values) {
-  constexpr auto pytorch = detail::WeightLayout::pytorch;
-  if (detail::layout_of(values).layout == pytorch || std::ranges::any_of(values, [](auto& item) {
-        return detail::layout_of(item.second) == pytorch;
-      })) {
-    return detail::load_converting("ParameterStore", values, *this, detail::WeightLayout::spool,
-                                   {});
-  }
-  const std::vector<StoreEntry> all = entries();
-  detail::StrictReader reader(values);
-  const std::vector<Tensor> taken = detail::take_entries(reader, all, "");
-  reader.finish("ParameterStore");
-  detail::assign_entries(all, taken);
 }
 
 std::string ParameterStore::summary() const {
