@@ -1,10 +1,10 @@
+#include <fmt/chrono.h>
 #include <spool/progress.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <ctime>
 
 #include "core/fork_safe_mutex.h"
 #include "core/settings.h"
@@ -12,11 +12,9 @@
 namespace spool {
 namespace {
 
-double steady_seconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
-}
+using namespace std::chrono_literals;
+using ProgressClock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
 
 bool can_redraw(std::FILE* out) {
   // mpirun gives each rank a terminal of its own, even when its output goes to a log.
@@ -32,10 +30,11 @@ int usable_columns(std::FILE* out) {
   return (known ? size.ws_col : 80) - 1;
 }
 
-std::string clock_time(double seconds) {
-  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e15));
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+// fmt's hours start again after a day, so the leading number is counted apart.
+std::string clock_time(Seconds time) {
+  const auto whole = std::chrono::round<std::chrono::seconds>(std::clamp(time, {}, Seconds(1e15)));
+  return whole < 1h ? fmt::format("{}:{:%S}", whole / 1min, whole)
+                    : fmt::format("{}:{:%M:%S}", whole / 1h, whole);
 }
 
 std::string with_bar(const std::string& text, double done, int columns) {
@@ -58,8 +57,8 @@ struct detail::ProgressState {
   int64_t total_steps;
   int64_t step = options.start;
   int64_t samples = 0;
-  double started_at = steady_seconds();
-  double shown_at = 0;
+  ProgressClock::time_point started_at = ProgressClock::now();
+  ProgressClock::time_point shown_at = {};
   bool on_terminal = can_redraw(options.out);
   bool line_is_open = false;
   ForkSafeMutex mutex = {};
@@ -78,14 +77,13 @@ struct detail::ProgressState {
         fmt::format("step {:>{}}/{}", step, std::to_string(total_steps).size(), total_steps);
     // Reading the loss waits for a GPU, so it comes before the clock.
     if (loss.defined()) text += fmt::format("  loss {:#.4g}", loss.item());
-    shown_at = steady_seconds();
-    const double elapsed = std::max(shown_at - started_at, 1e-9);
-    const double speed = static_cast<double>(samples) / elapsed;
-    const double per_step = elapsed / static_cast<double>(step - options.start);
+    shown_at = ProgressClock::now();
+    const Seconds elapsed = std::max<Seconds>(shown_at - started_at, 1ns);
+    const double speed = static_cast<double>(samples) / elapsed.count();
+    const Seconds per_step = elapsed / (step - options.start);
     text += fmt::format("  {:.{}f} {}/s  ", speed, speed < 10 ? 2 : 0, options.unit);
-    text += step < total_steps
-                ? clock_time(per_step * static_cast<double>(total_steps - step)) + " left"
-                : clock_time(elapsed) + " in all";
+    text += step < total_steps ? clock_time(per_step * (total_steps - step)) + " left"
+                               : clock_time(elapsed) + " in all";
     if (!on_terminal) return print(text);
 
     const double done = static_cast<double>(step) / std::max(1.0, static_cast<double>(total_steps));
@@ -118,7 +116,7 @@ void ProgressBar::advance(int64_t samples, const Tensor& loss) {
   ++bar.step;
   bar.samples += samples;
   const bool is_first_or_last = bar.step == bar.options.start + 1 || bar.step == bar.total_steps;
-  const bool is_due = steady_seconds() - bar.shown_at >= (bar.on_terminal ? 0.1 : 5);
+  const bool is_due = ProgressClock::now() - bar.shown_at >= (bar.on_terminal ? 100ms : 5s);
   if (bar.options.out && (is_first_or_last || is_due)) bar.show(loss);
 }
 

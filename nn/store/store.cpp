@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <spool/store.h>
 
 #include <algorithm>
@@ -8,17 +9,6 @@
 #include "nn/store/store_state.h"
 
 namespace spool {
-namespace {
-
-using StoreEntry = ParameterStore::Entry;
-
-std::string with_commas(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
-
-}  // namespace
 
 bool detail::StoreState::add(const Entry& entry) {
   const std::scoped_lock lock(mutex_);
@@ -65,9 +55,9 @@ Scope ParameterStore::root() const { return {state_, ""}; }
 
 StoreOptions ParameterStore::options() const { return state_->options; }
 
-std::vector<StoreEntry> ParameterStore::entries() const {
-  std::vector<StoreEntry> all;
-  state_->for_each_under({}, [&](StoreEntry& entry) { all.push_back(entry); });
+std::vector<ParameterStore::Entry> ParameterStore::entries() const {
+  std::vector<Entry> all;
+  state_->for_each_under({}, [&](Entry& entry) { all.push_back(entry); });
   return all;
 }
 
@@ -81,7 +71,7 @@ Parameter ParameterStore::at(std::string_view name) const {
 
 detail::Trainable ParameterStore::trainable(std::string_view prefix) const {
   detail::Trainable parameters;
-  state_->for_each_under(prefix, [&](StoreEntry& entry) {
+  state_->for_each_under(prefix, [&](Entry& entry) {
     if (entry.trainable)
       (entry.frozen ? parameters.left_out : parameters).push_back(entry.parameter);
   });
@@ -89,17 +79,17 @@ detail::Trainable ParameterStore::trainable(std::string_view prefix) const {
 }
 
 void ParameterStore::freeze(std::string_view prefix) {
-  state_->for_each_under(prefix, [](StoreEntry& entry) { entry.frozen = entry.trainable; });
+  state_->for_each_under(prefix, [](Entry& entry) { entry.frozen = entry.trainable; });
 }
 
 void ParameterStore::unfreeze(std::string_view prefix) {
-  state_->for_each_under(prefix, [](StoreEntry& entry) { entry.frozen = false; });
+  state_->for_each_under(prefix, [](Entry& entry) { entry.frozen = false; });
 }
 
 TensorMap ParameterStore::values() const {
   TensorMap values;
   detail::Origin origin{{detail::WeightLayout::spool}};
-  for (const StoreEntry& entry : entries()) {
+  for (const Entry& entry : entries()) {
     origin.add(values[entry.parameter.name()] = entry.parameter.value(),
                detail::savable_values(entry));
   }
@@ -114,7 +104,7 @@ std::string ParameterStore::summary() const {
     name_width = std::max(name_width, name.size());
     spec_width = std::max(spec_width, to_string(value.spec()).size());
   }
-  const auto row = [&](std::string_view name, std::string_view spec, std::string_view count,
+  const auto row = [&](std::string_view name, std::string_view spec, const auto& count,
                        std::string_view kind) {
     return fmt::format("{:<{}}  {:<{}}  {:>11}  {}\n", name, name_width, spec, spec_width, count,
                        kind);
@@ -122,16 +112,18 @@ std::string ParameterStore::summary() const {
   std::string table = row("name", "shape", "values", "kind");
   std::map<std::string_view, int64_t> totals;
   int64_t bytes = 0;
-  for (const StoreEntry& entry : entries()) {
+  for (const Entry& entry : entries()) {
     const Tensor value = entry.parameter.value();
     const char* kind = entry.frozen ? "frozen" : entry.trainable ? "trainable" : "state";
-    table += row(entry.parameter.name(), to_string(value.spec()), with_commas(value.numel()), kind);
+    table += row(entry.parameter.name(), to_string(value.spec()), fmt::group_digits(value.numel()),
+                 kind);
     totals[kind] += value.numel();
     bytes += detail::byte_size(value.spec());
   }
   return table + fmt::format("{} trainable, {} frozen and {} state values in {} bytes\n",
-                             with_commas(totals["trainable"]), with_commas(totals["frozen"]),
-                             with_commas(totals["state"]), with_commas(bytes));
+                             fmt::group_digits(totals["trainable"]),
+                             fmt::group_digits(totals["frozen"]),
+                             fmt::group_digits(totals["state"]), fmt::group_digits(bytes));
 }
 
 }  // namespace spool
