@@ -1,7 +1,5 @@
 #include "devices/cpu/conv/narrow.h"
 
-#include <numeric>
-
 #include "core/memory/memory.h"
 #include "devices/cpu/conv/direct.h"
 #include "devices/cpu/gemm/blocking.h"
@@ -24,13 +22,7 @@ Span outputs_reaching(const kernels::WindowAxis& axis, Span inputs, int64_t firs
 template <class T>
 class Scatter {
  public:
-  explicit Scatter(const kernels::Conv& conv) : conv_(conv) {
-    std::iota(channel_offsets_.begin(), channel_offsets_.end(), 0);
-    for (int64_t i = 0; i < stretch; ++i) {
-      dy_offsets_[i] = i * conv.out_channels;
-      product_offsets_[i] = i * product_step_;
-    }
-  }
+  explicit Scatter(const kernels::Conv& conv) : conv_(conv) {}
 
   void run() const {
     pack_filter();
@@ -66,17 +58,17 @@ class Scatter {
   void pack_filter() const {
     const int64_t panels = divide_up(columns_, panel_width_);
     const int64_t outputs = conv_.out_channels;
-    run_tasks(conv_.window.axes[0].size * panels, outputs * panel_width_ / 4,
-              [&](int64_t begin, int64_t end) {
-                for (int64_t task = begin; task < end; ++task) {
-                  const int64_t plane = task / panels;
-                  const Span columns = part_of(columns_, panel_width_, task % panels);
-                  const T* from =
-                      static_cast<const T*>(conv_.b) + (plane * columns_ + columns.first) * outputs;
-                  kernels_.pack({from, 1, outputs}, outputs, columns.count,
-                                filter_panels(plane).from(0, columns.first));
-                }
-              });
+    const int64_t tasks = conv_.window.axes[0].size * panels;
+    run_tasks(tasks, outputs * panel_width_ / 4, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t plane = task / panels;
+        const Span columns = part_of(columns_, panel_width_, task % panels);
+        const T* from =
+            static_cast<const T*>(conv_.b) + (plane * columns_ + columns.first) * outputs;
+        kernels_.pack({from, 1, outputs}, outputs, columns.count,
+                      filter_panels(plane).from(0, columns.first));
+      }
+    });
   }
 
   void fill_box(int64_t plane, Span rows, Span pixels, T* products) const {
@@ -164,9 +156,9 @@ class Scatter {
   int64_t panel_width_ = kernels_.panel_width(columns_);
   int64_t plane_size_ = conv_.out_channels * round_up(columns_, panel_width_);
   detail::Scratch<T> filter_{conv_.window.axes[0].size * plane_size_};
-  std::array<int64_t, most_block_depth> channel_offsets_;
-  std::array<int64_t, stretch> dy_offsets_;
-  std::array<int64_t, stretch> product_offsets_;
+  Steps channel_offsets_{most_block_depth, 1};
+  Steps dy_offsets_{stretch, conv_.out_channels};
+  Steps product_offsets_{stretch, product_step_};
 };
 
 /// Reverses the order of `taps` matrices of [rows, columns], and transposes each.

@@ -2,12 +2,7 @@
 //   add_products(sums, left, right)  adds the products of both halves of each word
 //   round_in_order(first, second)    rounds two vectors into the halves of one
 //   round_in_pairs(low, high)        the same, but a word takes one lane of each
-#if defined(SPOOL_PRODUCT_BF16_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_PRODUCT_BF16_INL_H
-#undef SPOOL_PRODUCT_BF16_INL_H
-#else
-#define SPOOL_PRODUCT_BF16_INL_H
-#endif
+// No guard: a source includes this once for each instruction set.
 
 #include "devices/cpu/gemm/bf16.h"
 #include "devices/cpu/gemm/tile-inl.h"
@@ -67,6 +62,4 @@ constexpr product::Bf16Kernels bf16_kernels_of(double term_cost, double rounding
 
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-#endif
-
 #endif

@@ -16,43 +16,6 @@ bool is_far(int64_t rows, int64_t row_bytes) {
   return static_cast<double>(rows) * static_cast<double>(row_bytes) > cached_bytes;
 }
 
-/// Both operands are copied as they are rounded, the left one once for each block of columns.
-template <class T>
-Blocking choose_bf16_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
-  constexpr int64_t bytes = sizeof(T);
-  const int64_t panel_width = kernels.panel_width(c.columns);
-  const int64_t band = kernels.tile_rows(panel_width);
-  const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
-  const int64_t most_depth = left_is_transposed ? 256 : most_block_depth;
-
-  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
-  Cut rows = {c.rows(), left_is_transposed ? std::lcm(band, kernels.lanes) : band};
-  Cut columns = {c.columns, panel_width};
-  // Few rows leave room in the cache for the next block, but two blocks round the right twice.
-  rows.limit(left_is_transposed || c.rows() <= 192 ? 288 : 96);
-  columns.limit(kernels.cache_bytes / 2 / size_of(DType::bf16) / std::min(most_depth, chunk.total));
-  const double row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;
-  share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count, 0.5 / kernels.lanes,
-            4 * least_task_work);
-
-  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
-  return {.rows = rows.size,
-          .columns = columns.size,
-          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), 2 * kernels.lanes),
-          .chunk = chunk.size,
-          .row_blocks = rows.parts(),
-          .column_blocks = columns.parts(),
-          .chunks = chunk.parts(),
-          .panel_width = panel_width,
-          .band = band,
-          .task_work = rows.size * chunk.size / 2 * divide_up(columns.size, kernels.lanes),
-          .right_access = rows.parts() > (left_is_transposed ? 4 : 2) ? RightAccess::packed_once
-                                                                      : RightAccess::packed_by_task,
-          .packs_left = false,
-          .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
-          .fetches_result = fetches_result};
-}
-
 }  // namespace
 
 void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
@@ -80,56 +43,69 @@ void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_
 // in about half of the second-level cache.
 template <class T>
 Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
-  if (c.rounds()) return choose_bf16_blocking(c, kernels);
   constexpr int64_t bytes = sizeof(T);
   constexpr int64_t near_bytes = 512;
   const int64_t panel_width = kernels.panel_width(c.columns);
   const int64_t band = kernels.tile_rows(panel_width);
 
+  // In bf16 both operands are copied as they are rounded, the left once for each block of columns.
+  const bool rounds = c.rounds();
   const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
   const bool packs_left =
-      left_is_transposed && c.columns > 2 * panel_width &&
+      !rounds && left_is_transposed && c.columns > 2 * panel_width &&
       is_awkward_step(c.left.depth.inner().step * bytes) &&
       (c.left.rows.is_line() || c.left.rows.inner().extent % kernels.lanes == 0);
+  const bool copies_transposed = packs_left || (rounds && left_is_transposed);
   const bool right_is_near = c.right.depth.inner().step * bytes <= near_bytes;
   const bool right_is_read_once = c.rows() <= band;
-  const bool right_in_place = c.right.column_step == 1 && c.right.depth.is_line() &&
+  const bool right_in_place = !rounds && c.right.column_step == 1 && c.right.depth.is_line() &&
                               c.columns % kernels.lanes == 0 &&
                               (right_is_near || right_is_read_once);
 
   int64_t most_depth = most_block_depth * 4 / bytes;
   // Each step of a transposed band takes a line of its own.
-  if (left_is_transposed) most_depth = packs_left ? 256 : 128;
+  if (left_is_transposed) most_depth = copies_transposed ? 256 : 128;
   // Few enough rows at a time for the prefetchers to follow each one.
   if (right_in_place && !right_is_near) most_depth = 16;
 
-  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
-  Cut rows = {c.rows(), packs_left ? std::lcm(band, kernels.lanes) : band};
-  Cut columns = {c.columns, panel_width};
-  rows.limit(packs_left ? 192 : most_block_rows);
+  int64_t most_rows = packs_left ? 192 : most_block_rows;
   // Wider blocks pack the left operand less often.
-  const int64_t right_block_bytes = kernels.cache_bytes * (packs_left ? 9 : 6) / 16;
-  columns.limit(right_block_bytes / bytes / std::min(most_depth, chunk.total));
+  int64_t right_block_size = kernels.cache_bytes * (packs_left ? 9 : 6) / 16 / bytes;
   // Packing an operand again costs about three times as much as reading it again. That of a tall
   // product is packed only once.
-  const double row_price = right_in_place || c.rows() >= 512 ? 1 : 3;
-  share_out({{{rows, packs_left ? 0.3 : row_price}, {columns, 1}, {chunk, 10}}}, c.count,
-            1.0 / kernels.lanes, 4 * least_task_work);
+  double row_price = right_in_place || c.rows() >= 512 ? 1 : 3;
+  if (packs_left) row_price = 0.3;
+  if (rounds) {
+    // Few rows leave room in the cache for the next block, but two blocks round the right twice.
+    most_rows = left_is_transposed || c.rows() <= 192 ? 288 : 96;
+    right_block_size = kernels.cache_bytes / 2 / size_of(DType::bf16);
+    row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;
+  }
 
-  RightAccess access = rows.parts() > 4 ? RightAccess::packed_once : RightAccess::packed_by_task;
-  if (right_in_place) access = RightAccess::in_place;
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
+  Cut rows = {c.rows(), copies_transposed ? std::lcm(band, kernels.lanes) : band};
+  Cut columns = {c.columns, panel_width};
+  rows.limit(most_rows);
+  columns.limit(right_block_size / std::min(most_depth, chunk.total));
+  share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count,
+            (rounds ? 0.5 : 1) / kernels.lanes, 4 * least_task_work);
+
+  const bool packs_once = rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
+  const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;
+  const int64_t depth_unit = rounds ? 2 * kernels.lanes : column_run;
   const bool fetches_result = is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
           .columns = columns.size,
-          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), column_run),
+          .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), depth_unit),
           .chunk = chunk.size,
           .row_blocks = rows.parts(),
           .column_blocks = columns.parts(),
           .chunks = chunk.parts(),
           .panel_width = panel_width,
           .band = band,
-          .task_work = rows.size * chunk.size * divide_up(columns.size, kernels.lanes),
-          .right_access = access,
+          .task_work =
+              rows.size * chunk.size / (rounds ? 2 : 1) * divide_up(columns.size, kernels.lanes),
+          .right_access = right_in_place ? RightAccess::in_place : packing,
           .packs_left = packs_left,
           .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
           .fetches_result = fetches_result};

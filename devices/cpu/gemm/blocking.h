@@ -19,6 +19,18 @@ inline void run_tasks(int64_t count, int64_t work, RangeBody body) {
   parallel_for(count, work >= least_task_work ? 1 : least_task_work / (work + 1) + 1, body);
 }
 
+/// The offsets 0, step, 2 * step and so on.
+class Steps {
+ public:
+  Steps(int64_t count, int64_t step) {
+    for (int64_t i = 0; i < count; ++i) offsets_[i] = i * step;
+  }
+  const int64_t* data() const { return offsets_.data(); }
+
+ private:
+  std::array<int64_t, most_block_depth> offsets_;
+};
+
 /// One dimension, cut into nearly equal parts that are multiples of `unit`.
 struct Cut {
   int64_t total;

@@ -1,10 +1,5 @@
 // Copies a matrix into the panels that the register tile reads.
-#if defined(SPOOL_PRODUCT_PACK_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_PRODUCT_PACK_INL_H
-#undef SPOOL_PRODUCT_PACK_INL_H
-#else
-#define SPOOL_PRODUCT_PACK_INL_H
-#endif
+// No guard: a source includes this once for each instruction set.
 
 #include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/simd/lanes-inl.h"
@@ -110,6 +105,4 @@ void pack_panels(const product::Strided<T>& from, int64_t rows, int64_t columns,
 
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-#endif
-
 #endif

@@ -1,10 +1,5 @@
 // The register tile that matmul, direct convolution and Winograd convolution share.
-#if defined(SPOOL_PRODUCT_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef SPOOL_PRODUCT_TILE_INL_H
-#undef SPOOL_PRODUCT_TILE_INL_H
-#else
-#define SPOOL_PRODUCT_TILE_INL_H
-#endif
+// No guard: a source includes this once for each instruction set.
 
 #include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/simd/lanes-inl.h"
@@ -265,6 +260,4 @@ void multiply_block(const product::Block<T>& block) {
 
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
-#endif
-
 #endif

@@ -44,8 +44,8 @@ void run_filter_grad(const WindowRoutines& routines, const kernels::Conv& conv) 
   const int64_t width = group_width(conv);
   const WindowPass pass(conv.window, Stencil::Target::output, conv.dtype, conv.in_channels);
   const int64_t piece_groups = std::clamp<int64_t>(pass.groups() / 64, 16, 256);
-  const int64_t pieces = pieces_of(pass.groups(), piece_groups);
-  const int64_t padded = pieces_of(conv.in_channels, widest_vector) * widest_vector;
+  const int64_t pieces = kernels::divide_up(pass.groups(), piece_groups);
+  const int64_t padded = kernels::divide_up(conv.in_channels, widest_vector) * widest_vector;
   const int64_t size = width * conv.window.taps() * padded;
 
   const detail::Scratch<T> sums((pieces + 1) * size);

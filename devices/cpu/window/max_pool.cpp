@@ -6,6 +6,8 @@
 namespace spool::cpu {
 namespace {
 
+using Axis = kernels::WindowAxis;
+
 bool has_wide_winners(const kernels::Window& window) {
   return kernels::winner_dtype(window) != DType::u8;
 }
@@ -15,37 +17,39 @@ bool overlaps_much(const kernels::Window& window) {
   return window.output_pixels() * window.taps() > most_taps_to_gather * window.input_pixels();
 }
 
-/// The place in a sample of each of `size` points that are `step` apart along each axis.
-std::vector<int64_t> grid_places(const kernels::WinnerRoute& route,
-                                 int64_t kernels::WindowAxis::* size,
-                                 int64_t kernels::WindowAxis::* step) {
-  const auto& [depth, height, width] = route.window.axes;
+/// The place of each of `size` points that are `step` apart along each axis, in an array with
+/// `strides` along its depth, height and width.
+std::vector<int64_t> grid_places(const kernels::Window& window, int64_t Axis::* size,
+                                 int64_t Axis::* step, const int64_t* strides) {
+  const auto& [depth, height, width] = window.axes;
   std::vector<int64_t> places;
   places.reserve(depth.*size * height.*size * width.*size);
   for (int64_t d = 0; d < depth.*size; ++d) {
     for (int64_t h = 0; h < height.*size; ++h) {
-      const int64_t row = d * depth.*step * height.input + h * height.*step;
-      for (int64_t w = 0; w < width.*size; ++w) {
-        places.push_back((row * width.input + w * width.*step) * route.channels);
-      }
+      const int64_t row = d * depth.*step * strides[0] + h * height.*step * strides[1];
+      for (int64_t w = 0; w < width.*size; ++w)
+        places.push_back(row + w * width.*step * strides[2]);
     }
   }
   return places;
 }
 
+/// A max pool's gradient, by adding each output's to the input that won. A gather looks at every
+/// window that holds an input, so this is faster where windows overlap much.
 /// Each task owns a slab of one sample's channels.
 template <class T, class Winner>
 void scatter(const kernels::WinnerRoute& route) {
-  using Axis = kernels::WindowAxis;
   constexpr int64_t slab = 32;
   const kernels::Window& window = route.window;
   const int64_t channels = route.channels;
-  const std::vector<int64_t> corners = grid_places(route, &Axis::output, &Axis::stride);
-  const std::vector<int64_t> taps = grid_places(route, &Axis::size, &Axis::dilation);
+  const int64_t row = window.axes[2].input * channels;
+  const std::array strides = {window.axes[1].input * row, row, channels};
+  const auto corners = grid_places(window, &Axis::output, &Axis::stride, strides.data());
+  const auto taps = grid_places(window, &Axis::size, &Axis::dilation, strides.data());
   int64_t padding = 0;
   for (const Axis& axis : window.axes) padding = padding * axis.input + axis.pad_before * channels;
 
-  const int64_t slabs = pieces_of(channels, slab);
+  const int64_t slabs = kernels::divide_up(channels, slab);
   const int64_t cost = 4 * window.input_pixels() * std::min(slab, channels);
   parallel_for(window.batch * slabs, grain_for(cost), [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
@@ -66,28 +70,6 @@ void scatter(const kernels::WinnerRoute& route) {
   });
 }
 
-/// A max pool's gradient, by adding each output's to the input that won. A gather looks at every
-/// window that holds an input, so this is faster where windows overlap much.
-void scatter_to_winners(const kernels::WinnerRoute& route) {
-  detail::visit_float(route.dtype, [&]<class T>(T) {
-    const bool are_bytes = kernels::winner_dtype(route.window) == DType::u8;
-    (are_bytes ? scatter<T, uint8_t> : scatter<T, int64_t>)(route);
-  });
-}
-
-std::vector<int64_t> tap_offsets(const kernels::WinnerIndex& translation) {
-  std::vector<int64_t> offsets(translation.window.taps());
-  for (int64_t tap = 0; tap < std::ssize(offsets); ++tap) {
-    int64_t rest = tap;
-    for (int a = 2; a >= 0; --a) {
-      const kernels::WindowAxis& axis = translation.window.axes[a];
-      offsets[tap] += rest % axis.size * axis.dilation * translation.input_strides[a + 1];
-      rest /= axis.size;
-    }
-  }
-  return offsets;
-}
-
 void translate_pixel(const kernels::WinnerIndex& translation, const int64_t* offsets,
                      int64_t pixel) {
   const auto [input_step, output_step, channels] =
@@ -96,7 +78,7 @@ void translate_pixel(const kernels::WinnerIndex& translation, const int64_t* off
   auto* argmax = static_cast<int64_t*>(translation.to);
   int64_t corner = 0;
   for (int a = 2; a >= 0; --a) {
-    const kernels::WindowAxis& axis = translation.window.axes[a];
+    const Axis& axis = translation.window.axes[a];
     corner += axis.source(pixel % axis.output, 0) * translation.input_strides[a + 1];
     argmax += pixel % axis.output * translation.output_strides[a + 1];
     pixel /= axis.output;
@@ -126,7 +108,9 @@ kernels::Path run_tuned(const kernels::WinnerRoute& route) {
     return kernels::declined;
   }
   if (overlaps_much(route.window) || has_wide_winners(route.window)) {
-    scatter_to_winners(route);
+    detail::visit_float(route.dtype, [&]<class T>(T) {
+      (has_wide_winners(route.window) ? scatter<T, int64_t> : scatter<T, uint8_t>)(route);
+    });
     return "scatter";
   }
   const WindowPass pass(route.window, Stencil::Target::input, route.dtype, route.channels);
@@ -139,10 +123,11 @@ kernels::Path run_tuned(const kernels::WinnerRoute& route) {
 kernels::Path run_tuned(const kernels::WinnerIndex& translation) {
   const kernels::Window& window = translation.window;
   if (translation.direction != kernels::WinnerIndex::Direction::to_index ||
-      translation.channel_window > 1 || kernels::winner_dtype(window) != DType::u8) {
+      translation.channel_window > 1 || has_wide_winners(window)) {
     return kernels::declined;
   }
-  const std::vector<int64_t> offsets = tap_offsets(translation);
+  const auto offsets =
+      grid_places(window, &Axis::size, &Axis::dilation, &translation.input_strides[1]);
   parallel_for(window.batch * window.output_pixels(), grain_for(translation.channels + 16),
                [&](int64_t begin, int64_t end) {
                  for (int64_t i = begin; i < end; ++i)

@@ -58,7 +58,7 @@ void resample_rows(const kernels::Resample& resample, const ResampleTable& table
 /// Null where there is no SIMD.
 ResampleRows resample_routine([[maybe_unused]] DType dtype) {
 #if SPOOL_HAS_SIMD
-  return dtype == DType::f32 ? resample_rows<float> : resample_rows<double>;
+  return detail::visit_float(dtype, []<class T>(T) -> ResampleRows { return resample_rows<T>; });
 #else
   return nullptr;
 #endif

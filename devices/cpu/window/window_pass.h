@@ -5,6 +5,7 @@
 
 #include "devices/cpu/simd/traffic.h"
 #include "devices/cpu/window/window_routines.h"
+#include "devices/kernels/divide_up.h"
 
 namespace spool::cpu {
 
@@ -22,7 +23,7 @@ class WindowPass {
 
   /// A few channels take as long as a vector of them, and a tap is cheaper than a pass.
   int64_t cost_of_group() const {
-    return (channels_ + 16) * pieces_of(window_.taps(), 4) * targets() / groups();
+    return (channels_ + 16) * kernels::divide_up(window_.taps(), 4) * targets() / groups();
   }
 
   StencilJob job(const void* from, void* to) const {
@@ -48,8 +49,9 @@ class WindowPass {
     int64_t lead = 0;
     for (const kernels::WindowAxis& axis : window_.axes) {
       if (axis.stride > axis.size) return {};
-      const int64_t beyond = forward ? axis.span() - 1 - axis.pad_before
-                                     : pieces_of(axis.pad_before + axis.stride - 1, axis.stride);
+      const int64_t beyond =
+          forward ? axis.span() - 1 - axis.pad_before
+                  : kernels::divide_up(axis.pad_before + axis.stride - 1, axis.stride);
       lead = lead * (forward ? axis.input : axis.output) + std::max<int64_t>(beyond, 0);
     }
     lead = (lead + Stencil::full_group * stencil_.source_spacing()) * pixel_bytes_;

@@ -13,24 +13,20 @@
 namespace spool::cpu::product {
 namespace {
 
-/// A batch of images with their extents: images, planes, rows, pixels and channels.
+/// A batch of images, as a matrix with a row of channels for each pixel.
 struct ImageBox {
-  Images<const float> images;
-  std::array<int64_t, 5> extents;
-
-  Grid grid() const {
-    const ImageSteps& steps = images.steps;
-    return {{extents[0], steps.image},
-            {extents[1], steps.plane},
-            {extents[2], steps.row},
-            {extents[3], steps.pixel}};
-  }
+  const float* data;
+  Grid pixels;
+  int64_t channels;
 };
 
 ImageBox box_of(Images<const float> images, const kernels::Window& window,
                 int64_t kernels::WindowAxis::* extent, int64_t channels) {
-  const auto& axes = window.axes;
-  return {images, {window.batch, axes[0].*extent, axes[1].*extent, axes[2].*extent, channels}};
+  const Grid pixels = {{window.batch, images.steps.image},
+                       {window.axes[0].*extent, images.steps.plane},
+                       {window.axes[1].*extent, images.steps.row},
+                       {window.axes[2].*extent, images.steps.pixel}};
+  return {images.data, pixels, channels};
 }
 
 struct UsualValues {
@@ -118,12 +114,11 @@ bool gather_window(const FilteredImages& pass, const MagnitudeKernels& kernels, 
 /// Some channels of all pixels, with no gaps.
 class ChosenChannels {
  public:
-  ChosenChannels(const ImageBox& box, const std::vector<int64_t>& channels)
-      : data_(box.images.data) {
-    const Grid pixels = box.grid();
+  ChosenChannels(const ImageBox& box, const std::vector<int64_t>& channels) : data_(box.data) {
+    const Grid& pixels = box.pixels;
     const int64_t count = std::ssize(channels);
     const int64_t step = pixels.inner().step;
-    if (pixels.is_line() && step == count && count == box.extents[4]) return;
+    if (pixels.is_line() && step == count && count == box.channels) return;
     float* const copy = copy_.emplace(pixels.size() * count).data();
     constexpr int64_t cached_pixels = 64;
     const int64_t parts = divide_up(pixels.size(), cached_pixels);
@@ -261,10 +256,10 @@ void mend_channels(const TapSums& sums, const float* swings) {
   const ImageBox dy = box_of(sums.dy, window, &kernels::WindowAxis::output, sums.outputs);
   // A few sums in a hundred come out near zero by chance, and more do between sparse channels.
   // Their errors vanish beside a sum of usual values, unless outliers swell the swing.
-  double usual_sum = std::sqrt(dy.grid().size()) / 4;
+  double usual_sum = std::sqrt(dy.pixels.size()) / 4;
   bool has_gap = false;
   for (const ImageBox& box : {x, dy}) {
-    const UsualValues usual = usual_values(box.images.data, box.grid(), box.extents[4], 0.94);
+    const UsualValues usual = usual_values(box.data, box.pixels, box.channels, 0.94);
     usual_sum *= usual.size * std::sqrt(usual.density);
     has_gap = has_gap || usual.has_gap;
   }

@@ -9,18 +9,6 @@
 namespace spool::cpu::product {
 namespace {
 
-/// The offsets 0, step, 2 * step and so on.
-class Steps {
- public:
-  Steps(int64_t count, int64_t step) {
-    for (int64_t i = 0; i < count; ++i) offsets_[i] = i * step;
-  }
-  const int64_t* data() const { return offsets_.data(); }
-
- private:
-  std::array<int64_t, most_block_depth> offsets_;
-};
-
 /// One group of a piece, seen from the pass: `inputs` are the channels of operand `a`.
 struct Group {
   const Piece& piece;
