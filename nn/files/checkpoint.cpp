@@ -229,16 +229,10 @@ int64_t take_position(StrictReader& reader, const std::string& prefix, const Dat
   return epoch * batches + std::min(sample / NnAccess::shared(loader)->options.batch_size, batches);
 }
 
-std::set<std::string> take_frozen(StrictReader& reader,
-                                  const std::vector<ParameterStore::Entry>& entries) {
-  std::set<std::string> names;
-  for (const ParameterStore::Entry& entry : entries) {
-    const std::string key = "frozen/" + entry.parameter.name();
-    if (!reader.contains(key)) continue;
-    const Tensor is_frozen = reader.take(key, {{}, DType::boolean});
-    if (is_frozen.defined() && is_frozen.item<bool>()) names.insert(entry.parameter.name());
-  }
-  return names;
+bool take_frozen(StrictReader& reader, const std::string& name) {
+  if (!reader.contains(name)) return false;
+  const Tensor is_frozen = reader.take(name, {{}, DType::boolean});
+  return is_frozen.defined() && is_frozen.item<bool>();
 }
 
 detail::SeriesByName take_metrics(StrictReader& reader) {
@@ -295,9 +289,12 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
 
   StrictReader reader(std::move(file.tensors));
   compare_settings(reader, std::move(file.metadata), store, options);
-  const std::vector<ParameterStore::Entry> entries = store.entries();
-  const std::vector<Tensor> values = detail::take_entries(reader, entries, "store/");
-  const std::set<std::string> frozen = take_frozen(reader, entries);
+  std::set<std::string> frozen;
+  for (const ParameterStore::Entry& entry : store.entries()) {
+    const std::string& name = entry.parameter.name();
+    reader.assign(entry.parameter, "store/" + name);
+    if (take_frozen(reader, "frozen/" + name)) frozen.insert(name);
+  }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     take_optimizer(reader, optimizer_prefix(i), optimizers[i], store, options.allow_new_settings);
   }
@@ -310,7 +307,6 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   for (const std::string& prefix : kinds_passed_over(options)) reader.take_all(prefix);
   reader.finish(path);
 
-  detail::assign_entries(entries, values);
   // Format 1 does not say what was frozen.
   if (version > 1) {
     NnAccess::state(store).for_each_under({}, [&](ParameterStore::Entry& entry) {

@@ -144,34 +144,30 @@ void load_converting(std::string_view subject, const TensorMap& given, const Par
       layout_to_read(subject, detail::layout_of(given), usual, tensors, entries);
 
   detail::StrictReader reader(tensors);
-  std::vector<ParameterStore::Entry> loaded;
-  std::vector<Tensor> values;
   for (const auto& [name, entry] : entries) {
     if (entry.role == Role::random_state && !reader.contains(name)) continue;
     const auto counter = batch_counter_beside(entry);
     if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
-    loaded.push_back(entry);
     const WeightLayout own = tensors.contains(name) ? detail::layout_of(tensors.at(name)) : layout;
-    values.push_back(take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
+    reader.assign(entry.parameter,
+                  take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
   }
   reader.finish(subject);
-  detail::assign_entries(loaded, values);
 }
 
 }  // namespace
 
 void ParameterStore::load(const TensorMap& values) {
-  constexpr auto pytorch = detail::WeightLayout::pytorch;
-  if (detail::layout_of(values).layout == pytorch || std::ranges::any_of(values, [](auto& item) {
-        return detail::layout_of(item.second) == pytorch;
-      })) {
-    return load_converting("ParameterStore", values, *this, detail::WeightLayout::spool, {});
+  const auto is_pytorch = [](const auto& named) {
+    return detail::layout_of(named.second) == WeightLayout::pytorch;
+  };
+  if (detail::layout_of(values).layout == WeightLayout::pytorch ||
+      std::ranges::any_of(values, is_pytorch)) {
+    return load_converting("ParameterStore", values, *this, WeightLayout::spool, {});
   }
-  const std::vector<Entry> all = entries();
   detail::StrictReader reader(values);
-  const std::vector<Tensor> taken = detail::take_entries(reader, all, "");
+  for (const Entry& entry : entries()) reader.assign(entry.parameter, entry.parameter.name());
   reader.finish("ParameterStore");
-  detail::assign_entries(all, taken);
 }
 
 void load_state_dict(const std::string& path, ParameterStore& store,

@@ -39,31 +39,15 @@ TensorMap StrictReader::take_all(const std::string& prefix) {
   return taken;
 }
 
-void StrictReader::complain(const std::string& problem) { problems_.push_back(problem); }
-
 void StrictReader::finish(std::string_view subject) {
   for (const auto& [name, value] : unread_) complain(fmt::format("'{}' is unexpected", name));
-  if (problems_.empty()) return;
-  std::string list;
-  for (const std::string& problem : problems_) list += "\n  " + problem;
-  fail(subject, "nothing was loaded, because of {} {}:{}", problems_.size(),
-       problems_.size() == 1 ? "mismatch" : "mismatches", list);
-}
-
-std::vector<Tensor> take_entries(StrictReader& reader,
-                                 const std::vector<ParameterStore::Entry>& entries,
-                                 const std::string& prefix) {
-  std::vector<Tensor> values;
-  values.reserve(entries.size());
-  for (const ParameterStore::Entry& entry : entries) {
-    values.push_back(reader.take(prefix + entry.parameter.name(), entry.parameter.value().spec()));
+  if (!problems_.empty()) {
+    std::string list;
+    for (const std::string& problem : problems_) list += "\n  " + problem;
+    fail(subject, "nothing was loaded, because of {} {}:{}", problems_.size(),
+         problems_.size() == 1 ? "mismatch" : "mismatches", list);
   }
-  return values;
-}
-
-void assign_entries(const std::vector<ParameterStore::Entry>& entries,
-                    const std::vector<Tensor>& values) {
-  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].parameter.assign(values[i]);
+  for (const auto& [parameter, value] : values_) parameter.assign(value);
 }
 
 }  // namespace spool::detail

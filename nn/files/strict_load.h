@@ -23,21 +23,24 @@ class StrictReader {
   /// All those whose names begin with `prefix`, under the rest of their names.
   TensorMap take_all(const std::string& prefix);
   void pass_over(const std::string& name) { unread_.erase(name); }
-  void complain(const std::string& problem);
+  void complain(const std::string& problem) { problems_.push_back(problem); }
+
+  /// `finish` will give `parameter` this value, or the tensor of this name.
+  void assign(const Parameter& parameter, const Tensor& value) {
+    values_.emplace_back(parameter, value);
+  }
+  void assign(const Parameter& parameter, const std::string& name) {
+    assign(parameter, take(name, parameter.value().spec()));
+  }
 
   /// Throws in the name of `subject` if there was a complaint, or a tensor was not taken.
+  /// Otherwise it makes the assignments.
   void finish(std::string_view subject);
 
  private:
   TensorMap unread_;
   std::vector<std::string> problems_;
+  std::vector<std::pair<Parameter, Tensor>> values_;
 };
-
-/// A value for each entry, in order, from the tensors named `prefix` + its name.
-std::vector<Tensor> take_entries(StrictReader& reader,
-                                 const std::vector<ParameterStore::Entry>& entries,
-                                 const std::string& prefix);
-void assign_entries(const std::vector<ParameterStore::Entry>& entries,
-                    const std::vector<Tensor>& values);
 
 }  // namespace spool::detail

@@ -46,11 +46,9 @@ void require_groups(const char* layer, int64_t groups, int64_t channels) {
   }
 }
 
-WeightPlan linear_plan(const Scope& scope, int64_t in, int64_t out, bool has_bias) {
-  return as_layer(scope, [&] {
-    require_channels("Linear", in, out);
-    return fan_in_plan({in, out}, Role::linear_weight, has_bias, out);
-  });
+WeightPlan linear_plan(int64_t in, int64_t out, bool has_bias) {
+  require_channels("Linear", in, out);
+  return fan_in_plan({in, out}, Role::linear_weight, has_bias, out);
 }
 
 Ints window_extents(const char* layer, const Ints& window, const Layout& layout) {
@@ -69,19 +67,17 @@ Ints window_extents(const char* layer, const Ints& window, const Layout& layout)
 }
 
 template <class Options>
-WeightPlan filter_plan(const Scope& scope, int64_t in, int64_t out, const Options& options) {
+WeightPlan filter_plan(int64_t in, int64_t out, const Options& options) {
   constexpr bool transposed = std::is_same_v<Options, ConvTransposeLayerOptions>;
   const char* layer = transposed ? "ConvTranspose" : "Conv";
-  return as_layer(scope, [&] {
-    require_channels(layer, in, out);
-    require_groups(layer, options.groups, in);
-    require_groups(layer, options.groups, out);
-    Ints dims = window_extents(layer, options.window, options.layout);
-    dims.push_back((transposed ? out : in) / options.groups);
-    dims.push_back(transposed ? in : out);
-    return fan_in_plan(dims, transposed ? Role::conv_transpose_filter : Role::conv_filter,
-                       options.bias, out);
-  });
+  require_channels(layer, in, out);
+  require_groups(layer, options.groups, in);
+  require_groups(layer, options.groups, out);
+  Ints dims = window_extents(layer, options.window, options.layout);
+  dims.push_back((transposed ? out : in) / options.groups);
+  dims.push_back(transposed ? in : out);
+  return fan_in_plan(dims, transposed ? Role::conv_transpose_filter : Role::conv_filter,
+                     options.bias, out);
 }
 
 Precision precision_of(const Scope& scope) {
@@ -105,34 +101,27 @@ WeightPlan scale_plan(const char* layer, const Shape& shape, double eps) {
   return {shape, Init::constant(1), Role::plain, shape};
 }
 
-WeightPlan batch_norm_plan(const Scope& scope, int64_t channels,
-                           const BatchNormLayerOptions& options) {
-  return as_layer(scope, [&] {
-    require_at_least("BatchNorm", "channels", channels, 1);
-    detail::require_fraction("BatchNorm", "momentum", options.momentum);
-    return scale_plan("BatchNorm", channels, options.eps);
-  });
+WeightPlan batch_norm_plan(int64_t channels, const BatchNormLayerOptions& options) {
+  require_at_least("BatchNorm", "channels", channels, 1);
+  detail::require_fraction("BatchNorm", "momentum", options.momentum);
+  return scale_plan("BatchNorm", channels, options.eps);
 }
 
-WeightPlan group_norm_plan(const Scope& scope, int64_t groups, int64_t channels, double eps) {
-  return as_layer(scope, [&] {
-    require_at_least("GroupNorm", "channels", channels, 1);
-    require_groups("GroupNorm", groups, channels);
-    return scale_plan("GroupNorm", channels, eps);
-  });
+WeightPlan group_norm_plan(int64_t groups, int64_t channels, double eps) {
+  require_at_least("GroupNorm", "channels", channels, 1);
+  require_groups("GroupNorm", groups, channels);
+  return scale_plan("GroupNorm", channels, eps);
 }
 
-WeightPlan table_plan(const Scope& scope, int64_t count, int64_t size) {
-  return as_layer(scope, [&] {
-    require_at_least("Embedding", "count", count, 1);
-    require_at_least("Embedding", "size", size, 1);
-    return WeightPlan{{count, size}, Init::normal(0, 1)};
-  });
+WeightPlan table_plan(int64_t count, int64_t size) {
+  require_at_least("Embedding", "count", count, 1);
+  require_at_least("Embedding", "size", size, 1);
+  return WeightPlan{{count, size}, Init::normal(0, 1)};
 }
 
-double checked_fraction(const Scope& scope, const char* layer, const char* name, double value) {
-  as_layer(scope, [&] { detail::require_fraction(layer, name, value); });
-  return value;
+double checked_rate(double rate) {
+  detail::require_fraction("Dropout", "rate", rate);
+  return rate;
 }
 
 }  // namespace
@@ -146,7 +135,7 @@ detail::WeightedLayer::WeightedLayer(const Scope& scope, const WeightPlan& plan)
 }
 
 Linear::Linear(const Scope& scope, int64_t in, int64_t out, const LinearLayerOptions& options)
-    : WeightedLayer(scope, linear_plan(scope, in, out, options.bias)),
+    : WeightedLayer(scope, as_layer(scope, linear_plan, in, out, options.bias)),
       activation_(options.activation) {}
 
 Tensor Linear::operator()(Tensor x) const {
@@ -158,7 +147,7 @@ Tensor Linear::operator()(Tensor x) const {
 }
 
 Conv::Conv(const Scope& scope, int64_t in, int64_t out, const ConvLayerOptions& options)
-    : WeightedLayer(scope, filter_plan(scope, in, out, options)),
+    : WeightedLayer(scope, as_layer(scope, filter_plan<ConvLayerOptions>, in, out, options)),
       options_(op_options<ConvOptions>(scope, options)) {}
 
 Tensor Conv::operator()(Tensor x) const {
@@ -169,7 +158,8 @@ Tensor Conv::operator()(Tensor x) const {
 
 ConvTranspose::ConvTranspose(const Scope& scope, int64_t in, int64_t out,
                              const ConvTransposeLayerOptions& options)
-    : WeightedLayer(scope, filter_plan(scope, in, out, options)),
+    : WeightedLayer(scope,
+                    as_layer(scope, filter_plan<ConvTransposeLayerOptions>, in, out, options)),
       options_(op_options<ConvTransposeOptions>(scope, options)) {
   options_.output_padding = options.output_padding;
 }
@@ -188,7 +178,7 @@ detail::CountedBatch detail::normalize_local_batch(Tensor x, const Tensor& scale
 }
 
 BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerOptions& options)
-    : WeightedLayer(scope, batch_norm_plan(scope, channels, options)),
+    : WeightedLayer(scope, as_layer(scope, batch_norm_plan, channels, options)),
       running_mean_(
           scope.parameter("running_mean", channels, Init::constant(0), {.trainable = false})),
       running_var_(
@@ -235,8 +225,7 @@ Tensor BatchNorm::train(Tensor x) const {
 }
 
 LayerNorm::LayerNorm(const Scope& scope, const Shape& shape, const LayerNormOptions& options)
-    : WeightedLayer(scope,
-                    as_layer(scope, [&] { return scale_plan("LayerNorm", shape, options.eps); })),
+    : WeightedLayer(scope, as_layer(scope, scale_plan, "LayerNorm", shape, options.eps)),
       options_(options) {}
 
 Tensor LayerNorm::operator()(Tensor x) const {
@@ -245,7 +234,7 @@ Tensor LayerNorm::operator()(Tensor x) const {
 
 GroupNorm::GroupNorm(const Scope& scope, int64_t groups, int64_t channels,
                      const GroupNormOptions& options)
-    : WeightedLayer(scope, group_norm_plan(scope, groups, channels, options.eps)),
+    : WeightedLayer(scope, as_layer(scope, group_norm_plan, groups, channels, options.eps)),
       groups_(groups),
       options_(options) {}
 
@@ -255,7 +244,7 @@ Tensor GroupNorm::operator()(Tensor x) const {
 }
 
 Embedding::Embedding(const Scope& scope, int64_t count, int64_t size)
-    : WeightedLayer(scope, table_plan(scope, count, size)) {}
+    : WeightedLayer(scope, as_layer(scope, table_plan, count, size)) {}
 
 Tensor Embedding::operator()(Tensor indices) const {
   return as_layer(scope(), [&] { return take(weight().value(), indices); });
@@ -263,7 +252,7 @@ Tensor Embedding::operator()(Tensor indices) const {
 
 Dropout::Dropout(const Scope& scope, double rate)
     : scope_(scope),
-      rate_(checked_fraction(scope, "Dropout", "rate", rate)),
+      rate_(as_layer(scope, checked_rate, rate)),
       generator_(scope.generator("random_state")) {}
 
 Tensor Dropout::operator()(Tensor x, Mode mode) const {

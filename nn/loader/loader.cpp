@@ -18,7 +18,10 @@ using detail::LoaderState;
 namespace {
 
 // Each use of chance has a stream of its own. Those from `first_sample` on belong to samples.
-enum LoaderStream : uint8_t { order_stream, flip_stream, shift_stream, first_sample };
+constexpr uint64_t order_stream = 0;
+constexpr uint64_t flip_stream = 1;
+constexpr uint64_t shift_stream = 2;
+constexpr uint64_t first_sample = 3;
 
 Generator loader_generator(uint64_t seed, int64_t epoch, uint64_t stream) {
   // Epochs start far apart, since a reader may draw many times for one sample.
@@ -30,7 +33,7 @@ Generator loader_generator(uint64_t seed, int64_t epoch, uint64_t stream) {
 
 detail::EpochPlan plan_epoch(const LoaderState& state, int64_t epoch) {
   const LoaderOptions& options = state.options;
-  const auto random = [&](LoaderStream use) { return loader_generator(options.seed, epoch, use); };
+  const auto random = [&](uint64_t use) { return loader_generator(options.seed, epoch, use); };
   detail::EpochPlan plan{epoch};
   if (options.shuffle) {
     plan.order = random(order_stream).permutation(state.size).to_vector<int64_t>();

@@ -40,15 +40,12 @@ auto items_under(Map& items, std::string_view prefix) {
   return found;
 }
 
-/// Returns `action()`, and blames the layer or entry at `scope` for what that throws.
-template <class Action>
-auto as_layer(const Scope& scope, const Action& action) {
-  try {
-    return action();
-  } catch (Error& error) {
-    if (!scope.path().empty()) error.set_subject(scope.path());
-    throw;
-  }
+/// Returns `action(arguments...)`, and blames the layer or entry at `scope` for what that throws.
+auto as_layer(const Scope& scope, const auto& action, const auto&... arguments) try {
+  return action(arguments...);
+} catch (Error& error) {
+  if (!scope.path().empty()) error.set_subject(scope.path());
+  throw;
 }
 
 /// An infinity may be meant where no optimiser put it, as in a mask.
