@@ -21,9 +21,13 @@ void check_nccl(ncclResult_t result, const char* action) {
 }
 
 ncclDataType_t nccl_type(DType dtype) {
-  if (dtype == DType::f32) return ncclFloat32;
-  if (dtype == DType::f64) return ncclFloat64;
-  return dtype == DType::i32 ? ncclInt32 : ncclInt64;
+  switch (dtype) {
+    case DType::f32: return ncclFloat32;
+    case DType::f64: return ncclFloat64;
+    case DType::i32: return ncclInt32;
+    case DType::i64: return ncclInt64;
+    default: fail("ProcessGroup", "NCCL cannot sum dtype {}", dtype);
+  }
 }
 
 /// The launcher then ends the other ranks. Exit handlers would wait for the GPU or for those.

@@ -4,9 +4,8 @@
 #include <spool/runtime.h>
 
 #include <algorithm>
-#include <cmath>
 
-#include "core/fail.h"
+#include "core/settings.h"
 #include "core/tensor_access.h"
 #include "distributed/agreement.h"
 #include "distributed/reductions.h"
@@ -139,9 +138,7 @@ Tensor ProcessGroup::mean(Tensor x, double weight) const {
   if (x.dtype() != DType::f32 && x.dtype() != DType::f64) {
     fail("ProcessGroup", "mean takes dtype f32 or f64, not {}; convert with cast", x.dtype());
   }
-  if (!std::isfinite(weight) || weight < 0) {
-    fail("ProcessGroup", "mean's weight is {}, but must be finite and not negative", weight);
-  }
+  detail::require_not_negative("ProcessGroup", "mean's weight", weight);
   detail::WeightedMean mean = detail::mean_over_ranks(*job_, "mean", std::move(x), weight);
   if (mean.total_weight == 0) fail("ProcessGroup", "mean's weight is 0 on every rank");
   return std::move(mean.value);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fail.h"
 #include "core/tensor_access.h"
 
 namespace spool::detail {
@@ -13,9 +14,13 @@ constexpr bool built_with_nccl = SPOOL_WITH_NCCL;
 constexpr int64_t longest_message = int64_t{1} << 30;
 
 MPI_Datatype mpi_type(DType dtype) {
-  if (dtype == DType::f32) return MPI_FLOAT;
-  if (dtype == DType::f64) return MPI_DOUBLE;
-  return dtype == DType::i32 ? MPI_INT32_T : MPI_INT64_T;
+  switch (dtype) {
+    case DType::f32: return MPI_FLOAT;
+    case DType::f64: return MPI_DOUBLE;
+    case DType::i32: return MPI_INT32_T;
+    case DType::i64: return MPI_INT64_T;
+    default: fail("ProcessGroup", "MPI cannot sum dtype {}", dtype);
+  }
 }
 
 void mpi_sum(const Job& job, const Tensor& x, void* sum) {

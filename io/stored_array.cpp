@@ -58,7 +58,10 @@ Tensor from_column_major(const Tensor& stored) {
 std::span<const StoredType> stored_types() { return stored_type_table; }
 
 const StoredType& stored_type_of(DType dtype) {
-  return *std::ranges::find(stored_type_table, dtype, &StoredType::dtype);
+  const auto type = std::ranges::find(stored_type_table, dtype, &StoredType::dtype);
+  if (type == stored_type_table.end())
+    fail("save", "no file format has a name for dtype {}", dtype);
+  return *type;
 }
 
 Shape checked_shape(std::string_view subject, std::span<const uint64_t> dims) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/elements.h"
 #include "core/fail.h"
 #include "core/tensor_access.h"
 
@@ -12,10 +13,9 @@ namespace spool::detail {
 namespace {
 
 Tensor tensor_like(const Tensor& model, std::span<const double> values) {
-  const Tensor on_host =
-      model.dtype() == DType::f64
-          ? tensor<double>(values, model.shape())
-          : tensor(std::vector<float>(values.begin(), values.end()), model.shape());
+  const Tensor on_host = visit_float(model.dtype(), [&]<class T>(T) {
+    return tensor(std::vector<T>(values.begin(), values.end()), model.shape());
+  });
   return TensorAccess::transfer(on_host, TensorAccess::memory(model));
 }
 
@@ -149,8 +149,8 @@ double Line::rounded_move(const Term& term, double step) const {
   const double move = step * term.weight;
   const double far = size + std::abs(move);
   if (!std::isfinite(far)) return move;
-  const bool single = f_.inputs()[input_].dtype() == DType::f32;
-  return std::copysign((single ? static_cast<float>(far) : far) - size, move);
+  const auto rounded = [far]<class T>(T) -> double { return static_cast<T>(far); };
+  return std::copysign(visit_float(f_.inputs()[input_].dtype(), rounded) - size, move);
 }
 
 std::vector<double> Line::moved(double step) const {

@@ -8,7 +8,7 @@
 #include "autograd/check/slope_check.h"
 #include "autograd/op/exact_products.h"
 #include "autograd/tape/parameter_access.h"
-#include "core/fail.h"
+#include "core/settings.h"
 
 namespace spool {
 namespace {
@@ -18,10 +18,8 @@ void validate(const GradientCheckOptions& options) {
     detail::fail("check_gradients", "order is {}, but must be 1 or 2; check grad(f) to go higher",
                  options.order);
   }
-  if (!(options.step >= 0 && std::isfinite(options.step)) || options.directions < 0) {
-    detail::fail("check_gradients", "step ({}) and directions ({}) must be finite and not negative",
-                 options.step, options.directions);
-  }
+  detail::require_not_negative("check_gradients", "step", options.step);
+  detail::require_at_least("check_gradients", "directions", options.directions, 0);
   if (std::isnan(options.rtol) || std::isnan(options.atol)) {
     detail::fail("check_gradients", "rtol ({}) and atol ({}) must not be NaN", options.rtol,
                  options.atol);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <limits>
 
 #include "autograd/check/slope_check.h"
 
@@ -17,16 +16,16 @@ struct Precision {
   DType dtype;
   double step;
   double rtol;
-  double atol;
   /// The share of a gradient's size to which differences must be sure for a pass.
   double resolution;
+  double atol = 0;
 };
 
 Precision precision_for(const CheckedFunction& f, int input, const GradientCheckOptions& options) {
   const auto is_single = [](const Tensor& x) { return x.dtype() == DType::f32; };
   Precision chosen = is_single(f.inputs()[input]) || std::ranges::any_of(f.outputs(), is_single)
-                         ? Precision{DType::f32, 4e-3, 2e-3, 0, 1e-2}
-                         : Precision{DType::f64, 1e-5, 1e-6, 0, 3e-3};
+                         ? Precision{DType::f32, 4e-3, 2e-3, 1e-2}
+                         : Precision{DType::f64, 1e-5, 1e-6, 3e-3};
   if (options.step > 0) chosen.step = options.step;
   if (options.rtol >= 0) chosen.rtol = options.rtol;
   if (options.atol >= 0) chosen.atol = options.atol;
@@ -430,8 +429,9 @@ std::vector<Term> random_terms(int64_t count, uint64_t seed) {
 }
 
 int severity(GradientVerdict verdict) {
-  return verdict == GradientVerdict::wrong ? std::numeric_limits<int>::max()
-                                           : static_cast<int>(verdict);
+  constexpr std::array rising = {GradientVerdict::passed, GradientVerdict::not_smooth,
+                                 GradientVerdict::inconclusive, GradientVerdict::wrong};
+  return std::ranges::find(rising, verdict) - rising.begin();
 }
 
 GradientReport check_jacobian(const CheckedFunction& f, const GradientCheckOptions& options) {

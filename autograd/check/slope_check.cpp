@@ -4,11 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "core/elements.h"
+
 namespace spool::detail {
 namespace {
 
 /// Stairs wider than this are taken for the function's own, and narrower ones for rounding.
 constexpr double coarse_step = 1e-3;
+
+double least_normal(DType dtype) {
+  return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::min(); });
+}
 
 /// The differences at one step, as slopes.
 struct Quotients {
@@ -34,9 +40,7 @@ class SlopeCheck {
         tolerance_(tolerance),
         dtype_(dtype),
         size_(norm(weights, line.function().values())),
-        rounding_(epsilon_of(dtype) * size_ + (dtype == DType::f32
-                                                   ? std::numeric_limits<float>::min()
-                                                   : std::numeric_limits<double>::min())) {}
+        rounding_(epsilon_of(dtype) * size_ + least_normal(dtype)) {}
 
   SlopeFinding run(int& attempts) {
     const Quotients first = quotients(line_.first());
@@ -307,8 +311,7 @@ SlopeFinding check_slope(Line& line, Terms weights, double analytic,
 }
 
 double epsilon_of(DType dtype) {
-  return dtype == DType::f32 ? std::numeric_limits<float>::epsilon()
-                             : std::numeric_limits<double>::epsilon();
+  return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
 }
 
 }  // namespace spool::detail
