@@ -10,6 +10,8 @@
 namespace spool::cpu::product {
 namespace {
 
+using kernels::ConvPass;
+
 /// False also for values so large that their squares overflow.
 template <class T>
 bool looks_finite(const T* values, int64_t count) {
@@ -18,228 +20,167 @@ bool looks_finite(const T* values, int64_t count) {
   return std::isfinite(squares);
 }
 
-/// Some of an axis's pixels, with some of its taps.
-struct Stretch {
-  Span pixels;
-  Span taps;
+/// Evenly spaced pixels or taps along one axis.
+struct Run {
+  int64_t first;
+  int64_t count;
+  int64_t step;
+  int64_t read_step;  ///< How far each moves the window over the padded images.
 };
 
-/// Cuts [0, count) wherever `reach(i)` changes, and calls `body(part, its reach)`.
-template <class Reach, class Body>
-void for_each_even_reach(int64_t count, const Reach& reach, const Body& body) {
-  for (int64_t first = 0, end = 0; first < count; first = end) {
-    const Span reached = reach(first);
-    while (end < count && reach(end) == reached) ++end;
-    body(Span{first, end - first}, reached.count > 0 ? reached : Span{});
+/// Some of an axis's pixels, with some of its taps. The pixels are those of y or dy, but in the
+/// input gradient those of dx.
+struct Stretch {
+  Run pixels;
+  Run taps;
+  int64_t first_read;  ///< What the first tap of the first pixel reads.
+
+  /// Narrows one of the two runs.
+  void keep(Run& run, Span part) {
+    first_read += part.first * run.read_step;
+    run = {run.first + part.first * run.step, part.count, run.step, run.read_step};
   }
+};
+using Stretches = std::vector<Stretch>;
+
+Stretch whole_axis(const kernels::WindowAxis& axis) {
+  return {{0, axis.output, 1, axis.stride}, {0, axis.size, 1, axis.dilation}, -axis.pad_before};
 }
 
-template <class Part, class Body>
-void for_each_box(const std::array<std::vector<Part>, 3>& parts, const Body& body) {
-  for (const Part& z : parts[0]) {
-    for (const Part& y : parts[1]) {
-      for (const Part& x : parts[2]) body(std::array{z, y, x});
+/// The inputs that leave the same remainder by the stride. The same taps reach them all, so their
+/// gradient is a convolution of dy with those taps and stride 1.
+Stretch phase_of(const kernels::WindowAxis& axis, int64_t remainder) {
+  const int64_t common = std::gcd(axis.stride, axis.dilation);
+  const int64_t tap_step = axis.stride / common;
+  const int64_t read_step = -axis.dilation / common;
+  const Run inputs = {remainder, divide_up(axis.input - remainder, axis.stride), axis.stride, 1};
+  for (int64_t tap = 0; tap < std::min(axis.size, tap_step); ++tap) {
+    const int64_t position = remainder + axis.pad_before - tap * axis.dilation;
+    if (position % axis.stride != 0) continue;
+    const Run taps = {tap, divide_up(axis.size - tap, tap_step), tap_step, read_step};
+    return {inputs, taps, position / axis.stride};
+  }
+  return {inputs, {0, 0, tap_step, read_step}, 0};
+}
+
+/// Cuts the result's side of each stretch into parts that read nothing outside [0, extent).
+Stretches without_padding(const Stretches& stretches, int64_t extent, ConvPass pass) {
+  const auto cut = pass == ConvPass::filter_grad ? &Stretch::taps : &Stretch::pixels;
+  const auto summed = pass == ConvPass::filter_grad ? &Stretch::pixels : &Stretch::taps;
+  Stretches parts;
+  for (const Stretch& whole : stretches) {
+    const auto reach = [&, terms = whole.*summed](int64_t i) {
+      const int64_t read = whole.first_read + i * (whole.*cut).read_step;
+      return inside(terms.read_step > 0 ? read : extent - 1 - read, terms.count,
+                    std::abs(terms.read_step), extent);
+    };
+    for (int64_t first = 0, end = 0; first < (whole.*cut).count; first = end) {
+      const Span reached = reach(first);
+      while (end < (whole.*cut).count && reach(end) == reached) ++end;
+      Stretch& part = parts.emplace_back(whole);
+      part.keep(part.*cut, {first, end - first});
+      part.keep(part.*summed, reached.count > 0 ? reached : Span{});
     }
   }
+  return parts;
 }
 
-/// y = patches * filter, and dfilter = transposed patches * dy, for a box of outputs and taps.
-/// Element (pixel, tap and channel) of x's patches lies at the sum of two offsets.
+/// y = patches * filter, dx = patches * transposed filter, and dfilter = transposed patches * dy,
+/// for a box of pixels and taps. Element (pixel, tap and channel) of the patches lies at the sum of
+/// two offsets.
 template <class T>
-void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& x,
+void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
                       const std::array<Stretch, 3>& box) {
-  const int64_t inputs = conv.in_channels / conv.groups;
-  const int64_t columns = conv.out_channels / conv.groups;
-  const T* corner = x.origin();
-  std::array<Grid::Axis, 3> x_pixels, x_taps, y_pixels, filter_taps;
-  int64_t y_start = 0;
-  int64_t y_step = conv.out_channels;
-  int64_t filter_start = 0;
-  int64_t filter_step = inputs * conv.out_channels;
+  const bool is_flipped = conv.pass == ConvPass::input_grad;
+  const int64_t outputs = conv.out_channels / conv.groups;
+  const int64_t channels = is_flipped ? outputs : conv.in_channels / conv.groups;
+  const int64_t columns = is_flipped ? conv.in_channels / conv.groups : outputs;
+  const T* corner = images.origin();
+  std::array<Grid::Axis, 3> read_pixels, read_taps, own_pixels, own_taps;
+  int64_t pixel_start = 0;
+  int64_t pixel_step = columns * conv.groups;
+  int64_t tap_start = 0;
+  int64_t tap_step = channels * columns * conv.groups;
   for (int i = 2; i >= 0; --i) {
     const kernels::WindowAxis& axis = conv.window.axes[i];
-    const auto& [pixels, taps] = box[i];
-    corner += axis.source(pixels.first, taps.first) * x.step(i);
-    x_pixels[i] = {pixels.count, axis.stride * x.step(i)};
-    x_taps[i] = {taps.count, axis.dilation * x.step(i)};
-    y_start += pixels.first * y_step;
-    y_pixels[i] = {pixels.count, y_step};
-    filter_start += taps.first * filter_step;
-    filter_taps[i] = {taps.count, filter_step};
-    y_step *= axis.output;
-    filter_step *= axis.size;
+    const auto& [pixels, taps, first_read] = box[i];
+    corner += first_read * images.step(i);
+    read_pixels[i] = {pixels.count, taps.count > 0 ? pixels.read_step * images.step(i) : 0};
+    read_taps[i] = {taps.count, taps.read_step * images.step(i)};
+    pixel_start += pixels.first * pixel_step;
+    own_pixels[i] = {pixels.count, pixels.step * pixel_step};
+    tap_start += taps.first * tap_step;
+    own_taps[i] = {taps.count, taps.step * tap_step};
+    pixel_step *= is_flipped ? axis.input : axis.output;
+    tap_step *= axis.size;
   }
   const int64_t batch = conv.window.batch;
-  const Grid pixels = {{batch, x.image_step()}, x_pixels[0], x_pixels[1], x_pixels[2]};
-  const Grid taps = {x_taps[0], x_taps[1], x_taps[2], {inputs, 1}};
-  const Grid y = {{batch, y_step}, y_pixels[0], y_pixels[1], y_pixels[2]};
-  const Grid filter = {filter_taps[0], filter_taps[1], filter_taps[2], {inputs, conv.out_channels}};
-  const bool is_forward = conv.pass == kernels::ConvPass::forward;
+  Grid rows = {{batch, images.image_step()}, read_pixels[0], read_pixels[1], read_pixels[2]};
+  Grid depth = {read_taps[0], read_taps[1], read_taps[2], {channels, 1}};
+  Grid result = {{batch, pixel_step}, own_pixels[0], own_pixels[1], own_pixels[2]};
+  Grid right = {
+      own_taps[0], own_taps[1], own_taps[2], {channels, is_flipped ? 1 : conv.out_channels}};
+  if (conv.accumulate && depth.size() == 0) return;
+  const bool sums_pixels = conv.pass == ConvPass::filter_grad;
+  if (sums_pixels) {
+    std::swap(rows, depth);
+    std::swap(result, right);
+  }
   contract<T>({.count = conv.groups,
                .columns = columns,
-               .left = {corner, is_forward ? pixels : taps, is_forward ? taps : pixels, inputs},
-               .right = {static_cast<const T*>(conv.b) + (is_forward ? filter_start : y_start),
-                         is_forward ? filter : y, 1, columns},
-               .result = {static_cast<T*>(conv.result) + (is_forward ? y_start : filter_start),
-                          is_forward ? y : filter, columns},
-               .epilogue = {.bias = static_cast<const T*>(conv.bias), .relu = conv.relu},
+               .left = {corner, rows, depth, channels},
+               .right = {static_cast<const T*>(conv.b) + (sums_pixels ? pixel_start : tap_start),
+                         right, is_flipped ? conv.out_channels : 1, outputs},
+               .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start),
+                          result, columns},
+               .epilogue = {static_cast<const T*>(conv.bias), conv.accumulate, conv.relu},
                .bias_stride = columns,
                .precision = conv.precision});
 }
 
-/// Cuts the result's axis into stretches that meet no padding.
-std::vector<Stretch> unpadded_stretches(const kernels::WindowAxis& axis, bool is_forward) {
-  std::vector<Stretch> stretches;
-  for_each_even_reach(
-      is_forward ? axis.output : axis.size,
-      [&](int64_t i) {
-        return is_forward ? inside(axis.source(i, 0), axis.size, axis.dilation, axis.input)
-                          : inside(axis.source(0, i), axis.output, axis.stride, axis.input);
-      },
-      [&](Span part, Span reach) {
-        stretches.push_back(is_forward ? Stretch{part, reach} : Stretch{reach, part});
-      });
-  return stretches;
-}
-
 template <class T>
-void multiply_all_patches(const kernels::Conv& conv, const PaddedImages<T>& x) {
-  const kernels::Window& window = conv.window;
-  const auto whole = [&](int i) {
-    return Stretch{{0, window.axes[i].output}, {0, window.axes[i].size}};
-  };
-  multiply_patches(conv, x, {whole(0), whole(1), whole(2)});
-
-  // Padding times a NaN or infinity is NaN, and leaves one in the result's first or last row. The
-  // padding should add nothing, so it is then left out.
-  const bool is_forward = conv.pass == kernels::ConvPass::forward;
-  const int64_t rows =
-      is_forward ? window.output_pixels() : window.taps() * conv.in_channels / conv.groups;
-  const auto is_finite = [&](int64_t row) {
-    return looks_finite(static_cast<const T*>(conv.result) + row * conv.out_channels,
-                        conv.out_channels);
-  };
-  if (!x.has_margin() || (is_finite(0) && is_finite(rows - 1))) return;
-  const auto cut = [&](int i) { return unpadded_stretches(window.axes[i], is_forward); };
-  for_each_box<Stretch>({cut(0), cut(1), cut(2)},
-                        [&](const auto& box) { multiply_patches(conv, x, box); });
-}
-
-/// The inputs of one axis that leave the same remainder by the stride. The same taps reach them
-/// all, so their gradient is a convolution of dy with those taps and stride 1.
-struct Phase {
-  int64_t first_input;
-  int64_t inputs;
-  int64_t first_tap = 0;
-  int64_t taps = 0;
-  int64_t tap_step;
-  int64_t first_output = 0;  ///< What the first tap of the first input reads.
-  int64_t output_step;       ///< From one tap to the next.
-
-  Phase(const kernels::WindowAxis& axis, int64_t remainder)
-      : first_input(remainder), inputs(divide_up(axis.input - remainder, axis.stride)) {
-    const int64_t common = std::gcd(axis.stride, axis.dilation);
-    tap_step = axis.stride / common;
-    output_step = -axis.dilation / common;
-    for (int64_t tap = 0; tap < std::min(axis.size, tap_step) && taps == 0; ++tap) {
-      const int64_t position = remainder + axis.pad_before - tap * axis.dilation;
-      if (position % axis.stride != 0) continue;
-      first_tap = tap;
-      taps = divide_up(axis.size - tap, tap_step);
-      first_output = position / axis.stride;
-    }
-  }
-
-  /// Appends parts of it that meet no padding.
-  void cut_into(std::vector<Phase>& parts, const kernels::WindowAxis& axis) const {
-    const auto reach = [&](int64_t input) {
-      return inside(axis.output - 1 - first_output - input, taps, -output_step, axis.output);
-    };
-    for_each_even_reach(inputs, reach, [&](Span own_inputs, Span own_taps) {
-      Phase& part = parts.emplace_back(*this);
-      part.first_input += own_inputs.first * axis.stride;
-      part.inputs = own_inputs.count;
-      part.first_tap += own_taps.first * tap_step;
-      part.taps = own_taps.count;
-      part.first_output += own_inputs.first + own_taps.first * output_step;
-    });
-  }
-};
-
-template <class T>
-void input_grad_of_phase(const kernels::Conv& conv, const PaddedImages<T>& dy,
-                         const std::array<Phase, 3>& phases) {
-  const int64_t group_inputs = conv.in_channels / conv.groups;
-  const int64_t group_outputs = conv.out_channels / conv.groups;
-  const T* dy_start = dy.origin();
-  const T* filter = static_cast<const T*>(conv.b);
-  T* dx = static_cast<T*>(conv.result);
-  std::array<Grid::Axis, 3> dy_pixels, dy_taps, filter_taps, dx_pixels;
-  int64_t filter_step = group_inputs * conv.out_channels;
-  int64_t dx_step = conv.in_channels;
-  for (int i = 2; i >= 0; --i) {
-    const kernels::WindowAxis& axis = conv.window.axes[i];
-    const Phase& phase = phases[i];
-    dy_start += phase.first_output * dy.step(i);
-    dy_pixels[i] = {phase.inputs, phase.taps > 0 ? dy.step(i) : 0};
-    dy_taps[i] = {phase.taps, phase.output_step * dy.step(i)};
-    filter += phase.first_tap * filter_step;
-    filter_taps[i] = {phase.taps, phase.tap_step * filter_step};
-    dx += phase.first_input * dx_step;
-    dx_pixels[i] = {phase.inputs, axis.stride * dx_step};
-    filter_step *= axis.size;
-    dx_step *= axis.input;
-  }
-  const int64_t batch = conv.window.batch;
-  const Grid::Axis outputs = {group_outputs, 1};
-  contract<T>(
-      {.count = conv.groups,
-       .columns = group_inputs,
-       .left = {dy_start,
-                {{batch, dy.image_step()}, dy_pixels[0], dy_pixels[1], dy_pixels[2]},
-                {dy_taps[0], dy_taps[1], dy_taps[2], outputs},
-                group_outputs},
-       .right = {filter,
-                 {filter_taps[0], filter_taps[1], filter_taps[2], outputs},
-                 conv.out_channels,
-                 group_outputs},
-       .result = {dx, {{batch, dx_step}, dx_pixels[0], dx_pixels[1], dx_pixels[2]}, group_inputs},
-       .epilogue = {.accumulate = conv.accumulate},
-       .precision = conv.precision});
-}
-
-template <class T>
-void input_grad_by_phases(const kernels::Conv& conv, const PaddedImages<T>& dy) {
-  // Padding times a NaN or infinity is NaN, but should add nothing.
-  const int64_t weights = conv.window.taps() * conv.in_channels / conv.groups * conv.out_channels;
-  const bool skips_padding =
-      dy.has_margin() && !looks_finite(static_cast<const T*>(conv.b), weights);
-  std::array<std::vector<Phase>, 3> parts;
+void multiply_boxes(const kernels::Conv& conv, const PaddedImages<T>& images, bool skips_padding) {
+  const bool is_flipped = conv.pass == ConvPass::input_grad;
+  std::array<Stretches, 3> parts;
   for (int i = 0; i < 3; ++i) {
     const kernels::WindowAxis& axis = conv.window.axes[i];
-    for (int64_t remainder = 0; remainder < std::min(axis.stride, axis.input); ++remainder) {
-      if (skips_padding) {
-        Phase(axis, remainder).cut_into(parts[i], axis);
-      } else {
-        parts[i].emplace_back(axis, remainder);
-      }
+    const int64_t phases = is_flipped ? std::min(axis.stride, axis.input) : 1;
+    for (int64_t remainder = 0; remainder < phases; ++remainder) {
+      parts[i].push_back(is_flipped ? phase_of(axis, remainder) : whole_axis(axis));
+    }
+    const int64_t extent = is_flipped ? axis.output : axis.input;
+    if (skips_padding) parts[i] = without_padding(parts[i], extent, conv.pass);
+  }
+  for (const Stretch& z : parts[0]) {
+    for (const Stretch& y : parts[1]) {
+      for (const Stretch& x : parts[2]) multiply_patches(conv, images, {z, y, x});
     }
   }
-  for_each_box(parts, [&](const std::array<Phase, 3>& phases) {
-    const bool adds_nothing = phases[0].taps * phases[1].taps * phases[2].taps == 0;
-    if (!(adds_nothing && conv.accumulate)) input_grad_of_phase(conv, dy, phases);
-  });
 }
 
 }  // namespace
 
+// Padding times a NaN or infinity is NaN, but should add nothing. So it is left out if there is
+// one.
 template <class T>
 void convolve_directly(const kernels::Conv& conv) {
   const PaddedImages<T> images(conv);
-  if (conv.pass == kernels::ConvPass::input_grad) {
-    input_grad_by_phases(conv, images);
-  } else {
-    multiply_all_patches(conv, images);
+  const int64_t filter_rows = conv.window.taps() * conv.in_channels / conv.groups;
+  const int64_t columns = conv.out_channels;
+  if (conv.pass == ConvPass::input_grad) {
+    const auto* filter = static_cast<const T*>(conv.b);
+    multiply_boxes(conv, images,
+                   images.has_margin() && !looks_finite(filter, filter_rows * columns));
+    return;
+  }
+  const auto& [depth, height, width] = conv.window.axes;
+  multiply_patches(conv, images, {whole_axis(depth), whole_axis(height), whole_axis(width)});
+  // In these passes it shows in the result's first or last row.
+  const auto* first = static_cast<const T*>(conv.result);
+  const int64_t rows = conv.pass == ConvPass::forward ? conv.window.output_pixels() : filter_rows;
+  if (images.has_margin() &&
+      !(looks_finite(first, columns) && looks_finite(first + (rows - 1) * columns, columns))) {
+    multiply_boxes(conv, images, /*skips_padding=*/true);
   }
 }
 

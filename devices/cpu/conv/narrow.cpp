@@ -10,12 +10,8 @@ namespace {
 /// The outputs whose taps from `first_tap` to `last_tap` reach into `inputs`.
 Span outputs_reaching(const kernels::WindowAxis& axis, Span inputs, int64_t first_tap,
                       int64_t last_tap) {
-  const auto first_at = [&](int64_t input, int64_t tap) {
-    const int64_t position = std::max<int64_t>(input + axis.pad_before - tap * axis.dilation, 0);
-    return std::min(divide_up(position, axis.stride), axis.output);
-  };
-  const int64_t first = first_at(inputs.first, last_tap);
-  return {first, first_at(inputs.end(), first_tap) - first};
+  return inside(axis.source(0, last_tap) - inputs.first, axis.output, axis.stride,
+                inputs.count + (last_tap - first_tap) * axis.dilation);
 }
 
 /// A task owns a box of one plane of dx, and multiplies every pixel of dy that reaches into it.
