@@ -5,7 +5,6 @@
 #include <spool/writable.h>
 #include <sys/stat.h>
 
-#include <climits>
 #include <cstdio>
 #include <filesystem>
 
@@ -40,10 +39,9 @@ std::string follow_links(const std::string& path) {
   constexpr int most_links = 40;
   std::string target = path;
   for (int link = 0; link < most_links; ++link) {
-    std::string next(PATH_MAX, '\0');
-    const ssize_t length = ::readlink(target.c_str(), next.data(), next.size());
-    if (length <= 0 || names_descriptor(target)) return target;
-    next.resize(length);
+    std::error_code is_no_link;
+    const std::string next = std::filesystem::read_symlink(target, is_no_link);
+    if (is_no_link || names_descriptor(target)) return target;
     target = next.front() == '/' ? next : folder_of(target).append(next);
   }
   fail(path, "{}: it leads through more than {} symbolic links", cannot_write, most_links);

@@ -97,7 +97,7 @@ ZipSource build_archive(const std::string& path, const std::vector<ZipMember>& m
   zip_t* archive = buffer ? zip_open_from_source(buffer.get(), ZIP_TRUNCATE, nullptr) : nullptr;
   if (!archive) throw OutOfMemory(path, "cannot be written: out of memory");
   zip_source_keep(buffer.get());
-  std::unique_ptr<zip, DiscardArchive> unfinished(archive);
+  ZipArchive unfinished(archive, zip_discard);
   for (const ZipMember& member : members) {
     // libzip would cut such a name short without a word.
     if (member.name.size() > UINT16_MAX || member.name.find('\0') != std::string::npos) {
@@ -129,9 +129,7 @@ bool copy_source(zip_source_t* source, AtomicFile& file) {
 
 }  // namespace
 
-void DiscardArchive::operator()(zip* archive) const { zip_discard(archive); }
-
-ZipReader::ZipReader(const InputFile& file) {
+ZipReader::ZipReader(const InputFile& file) : archive_(nullptr, zip_discard) {
   Descriptor descriptor = file.duplicate();
   int code = ZIP_ER_OK;
   archive_.reset(zip_fdopen(descriptor.get(), 0, &code));

@@ -11,9 +11,7 @@ struct zip;
 
 namespace spool::detail {
 
-struct DiscardArchive {
-  void operator()(zip* archive) const;
-};
+using ZipArchive = std::unique_ptr<zip, void (*)(zip*)>;
 
 class ZipReader {
  public:
@@ -27,7 +25,7 @@ class ZipReader {
   std::unique_ptr<Input> open(std::size_t index, std::string subject) const;
 
  private:
-  std::unique_ptr<zip, DiscardArchive> archive_;
+  ZipArchive archive_;
   std::vector<std::string> names_;
 };
 
