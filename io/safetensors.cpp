@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <spool/safetensors.h>
 
+#include <algorithm>
+
 #include "core/tensor_access.h"
 #include "io/disk/atomic_file.h"
 #include "io/file_kind.h"
@@ -53,14 +55,12 @@ void check_header_length(std::string_view path, uint64_t length) {
 /// The widest elements come first, which leaves every tensor aligned.
 std::vector<SafetensorsEntry> lay_out(const TensorMap& tensors) {
   std::vector<SafetensorsEntry> entries;
+  for (const auto& [name, x] : tensors)
+    entries.push_back({name, {&stored_type_of(x.dtype()), x.shape()}});
+  std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry.array.type; });
   uint64_t end = 0;
-  for (const StoredType& type : stored_types()) {
-    for (const auto& [name, x] : tensors) {
-      if (&stored_type_of(x.dtype()) != &type) continue;
-      entries.push_back({name, {&type, x.shape()}, end});
-      end += byte_size(x.spec());
-    }
-  }
+  for (SafetensorsEntry& entry : entries)
+    entry.begin = std::exchange(end, end + entry.array.bytes());
   return entries;
 }
 
