@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
 #include "tests/nn/fixtures.h"
@@ -180,6 +181,19 @@ TEST_CASE("progress is plain lines in a file") {
   CHECK(log.ends_with(" in all\n"));
   CHECK(log.find_first_of("\r\x1b") == std::string::npos);
   show_last_two_steps(nullptr);
+}
+
+TEST_CASE("the time left counts hours beyond a day") {
+  const TemporaryFolder folder;
+  std::FILE* out = std::fopen((folder / "log").c_str(), "w");
+  REQUIRE(out);
+  // Even at a nanosecond a step, these take centuries.
+  ProgressBar(INT64_MAX, {.out = out}).advance(1);
+  std::fclose(out);
+  const std::string log = read_file(folder / "log");
+  const std::string left = log.substr(log.rfind("  ") + 2);
+  CHECK(std::stoll(left) > 1'000'000);
+  CHECK(left.substr(left.find(':')).size() == std::strlen(":59:59 left\n"));
 }
 
 TEST_CASE("progress is a bar that fits a terminal") {
