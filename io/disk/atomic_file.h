@@ -2,7 +2,6 @@
 // path holds either the old bytes or the new ones.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 

@@ -1,6 +1,6 @@
 #include <spool/schedule.h>
 
-#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "core/settings.h"

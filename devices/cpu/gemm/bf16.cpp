@@ -74,10 +74,9 @@ double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run
 RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth)
     : is_transposed_(runs_across(left.rows, left.depth)),
       step_(step_for(is_transposed_ ? rows : divide_up(depth, 2))),
-      words_(step_ * (is_transposed_ ? divide_up(depth, 2) : rows)) {
-  for (int64_t i = 0; i < rows; ++i) rows_[i] = is_transposed_ ? i : i * step_;
-  for (int64_t k = 0; 2 * k < depth; ++k) columns_[k] = is_transposed_ ? k * step_ : k;
-}
+      words_(step_ * (is_transposed_ ? divide_up(depth, 2) : rows)),
+      rows_(rows, is_transposed_ ? 1 : step_),
+      columns_(divide_up(depth, 2), is_transposed_ ? step_ : 1) {}
 
 Gathered<float> RoundedLeft::round(const OperandBlock& block) {
   if (is_transposed_) {

@@ -56,8 +56,8 @@ class RoundedLeft {
   bool is_transposed_;
   int64_t step_;
   detail::Scratch<float> words_;
-  std::array<int64_t, most_block_rows> rows_;
-  std::array<int64_t, most_block_depth / 2> columns_;
+  Steps rows_;
+  Steps columns_;
 };
 
 /// Rounds a block of a right operand, whose lines are its columns.

@@ -19,7 +19,7 @@ inline void run_tasks(int64_t count, int64_t work, RangeBody body) {
   parallel_for(count, work >= least_task_work ? 1 : least_task_work / (work + 1) + 1, body);
 }
 
-/// The offsets 0, step, 2 * step and so on.
+/// The offsets 0, step, 2 * step and so on, for the rows or the depth of a block.
 class Steps {
  public:
   Steps(int64_t count, int64_t step) {
@@ -28,7 +28,7 @@ class Steps {
   const int64_t* data() const { return offsets_.data(); }
 
  private:
-  std::array<int64_t, most_block_depth> offsets_;
+  std::array<int64_t, std::max(most_block_rows, most_block_depth)> offsets_;
 };
 
 /// One dimension, cut into nearly equal parts that are multiples of `unit`.

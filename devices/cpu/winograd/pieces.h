@@ -1,7 +1,6 @@
 // Splits a convolution into the kind that Winograd's algorithm can run.
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "devices/kernels/conv.h"
