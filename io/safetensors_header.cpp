@@ -1,3 +1,5 @@
+// No tree of nlohmann's is built here, either way. Its destructor allocates, so a lack of memory
+// would end the program instead of throwing.
 #include "io/safetensors_header.h"
 
 #include <fmt/format.h>
@@ -169,10 +171,6 @@ std::string json_string(std::string_view path, const std::string& text) try {
   fail(path, "cannot hold {}: names and metadata must be UTF-8", in_quotes(text));
 }
 
-void append_json_item(std::string& items, std::string_view key, std::string_view value) {
-  items.append(items.empty() ? "" : ",").append(key).append(":").append(value);
-}
-
 }  // namespace
 
 SafetensorsHeader parse_safetensors_header(std::string_view path, std::string_view json) {
@@ -184,22 +182,19 @@ SafetensorsHeader parse_safetensors_header(std::string_view path, std::string_vi
 }
 
 std::string format_safetensors_header(std::string_view path, const SafetensorsHeader& header) {
-  std::string metadata;
-  for (const auto& [key, value] : header.metadata) {
-    append_json_item(metadata, json_string(path, key), json_string(path, value));
-  }
+  // Each item has a comma before it, and the first loses that.
   std::string items;
-  if (!metadata.empty()) {
-    append_json_item(items, fmt::format("\"{}\"", metadata_key), '{' + metadata + '}');
+  for (const auto& [key, value] : header.metadata) {
+    items += fmt::format(",{}:{}", json_string(path, key), json_string(path, value));
   }
+  if (!items.empty()) items = fmt::format(R"(,"{}":{{{}}})", metadata_key, items.substr(1));
   for (const auto& [name, array, begin] : header.entries) {
     if (name == metadata_key) fail(path, "cannot hold a tensor named '{}'; rename it", name);
-    append_json_item(
-        items, json_string(path, name),
-        fmt::format(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
-                    array.type->safetensors_name, array.shape, begin, begin + array.bytes()));
+    items += fmt::format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                         json_string(path, name), array.type->safetensors_name, array.shape, begin,
+                         begin + array.bytes());
   }
-  return '{' + items + '}';
+  return '{' + items.erase(0, 1) + '}';
 }
 
 }  // namespace spool::detail

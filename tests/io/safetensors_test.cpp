@@ -90,7 +90,7 @@ TEST_CASE("safetensors: an inconsistent header is refused") {
   CHECK_REFUSED(load(R"("a":{"extra":1,"extra":1})"), "has 'extra' twice");
   CHECK_REFUSED(load(R"("__metadata__":{"k":"v","k":"w"})"), "has 'k' twice");
   CHECK_REFUSED(load(R"("a":{"dtype":["U8"]})"), "'dtype' must be a string");
-  CHECK_REFUSED(load(R"("a":{"extra":1e999})"), file.path, "too large");
+  CHECK_REFUSED(load(R"("a":{"extra":1e999})"), file.path, "JSON is invalid");
   CHECK_REFUSED(load_safetensors(file.holding(little_endian(200'000'000, 8) + "{}")), "limit");
 }
 
