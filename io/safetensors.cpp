@@ -3,6 +3,7 @@
 #include <spool/safetensors.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/tensor_access.h"
 #include "io/disk/atomic_file.h"
@@ -57,7 +58,8 @@ std::vector<SafetensorsEntry> lay_out(const TensorMap& tensors) {
   std::vector<SafetensorsEntry> entries;
   for (const auto& [name, x] : tensors)
     entries.push_back({name, {&stored_type_of(x.dtype()), x.shape()}});
-  std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry.array.type; });
+  std::ranges::sort(entries, {},
+                    [](const auto& entry) { return std::tie(entry.array.type, entry.name); });
   uint64_t end = 0;
   for (SafetensorsEntry& entry : entries)
     entry.begin = std::exchange(end, end + entry.array.bytes());
