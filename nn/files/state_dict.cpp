@@ -3,6 +3,7 @@
 #include <spool/state_dict.h>
 #include <spool/tape.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "core/fail.h"
@@ -123,11 +124,9 @@ bool erase_under(Map& items, std::string_view prefix) {
   return !found.empty();
 }
 
-}  // namespace
-
-void detail::load_converting(std::string_view subject, const TensorMap& given,
-                             const ParameterStore& store, WeightLayout usual,
-                             const std::vector<std::string>& skip) {
+// Loads as `load_state_dict` does, from the layout that `given` records, or else from `usual`.
+void load_converting(std::string_view subject, const TensorMap& given, const ParameterStore& store,
+                     WeightLayout usual, const std::vector<std::string>& skip) {
   EntriesByName entries;
   for (const ParameterStore::Entry& entry : store.entries()) {
     entries.emplace(entry.parameter.name(), entry);
@@ -137,24 +136,38 @@ void detail::load_converting(std::string_view subject, const TensorMap& given,
     const bool in_file = erase_under(tensors, prefix);
     const bool in_store = erase_under(entries, prefix);
     if (prefix.empty() || !(in_file || in_store)) {
-      fail(subject, "cannot skip '{}': it names no further part of the file or the store", prefix);
+      detail::fail(subject, "cannot skip '{}': it names no further part of the file or the store",
+                   prefix);
     }
   }
-  const WeightLayout layout = layout_to_read(subject, layout_of(given), usual, tensors, entries);
+  const WeightLayout layout =
+      layout_to_read(subject, detail::layout_of(given), usual, tensors, entries);
 
-  StrictReader reader(tensors);
-  std::vector<ParameterStore::Entry> loaded;
-  std::vector<Tensor> values;
+  detail::StrictReader reader(tensors);
   for (const auto& [name, entry] : entries) {
     if (entry.role == Role::random_state && !reader.contains(name)) continue;
     const auto counter = batch_counter_beside(entry);
     if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
-    loaded.push_back(entry);
-    const WeightLayout own = tensors.contains(name) ? layout_of(tensors.at(name)) : layout;
-    values.push_back(take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
+    const WeightLayout own = tensors.contains(name) ? detail::layout_of(tensors.at(name)) : layout;
+    reader.assign(entry.parameter,
+                  take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
   }
   reader.finish(subject);
-  assign_entries(loaded, values);
+}
+
+}  // namespace
+
+void ParameterStore::load(const TensorMap& values) {
+  const auto is_pytorch = [](const auto& named) {
+    return detail::layout_of(named.second) == WeightLayout::pytorch;
+  };
+  if (detail::layout_of(values).layout == WeightLayout::pytorch ||
+      std::ranges::any_of(values, is_pytorch)) {
+    return load_converting("ParameterStore", values, *this, WeightLayout::spool, {});
+  }
+  detail::StrictReader reader(values);
+  for (const Entry& entry : entries()) reader.assign(entry.parameter, entry.parameter.name());
+  reader.finish("ParameterStore");
 }
 
 void load_state_dict(const std::string& path, ParameterStore& store,
@@ -163,7 +176,7 @@ void load_state_dict(const std::string& path, ParameterStore& store,
   if (file.metadata.contains(detail::checkpoint_version_key)) {
     detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
   }
-  detail::load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
+  load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
 }
 
 void save_state_dict(const std::string& path, const ParameterStore& store,

@@ -40,6 +40,14 @@ auto items_under(Map& items, std::string_view prefix) {
   return found;
 }
 
+/// Returns `action(arguments...)`, and blames the layer or entry at `scope` for what that throws.
+auto as_layer(const Scope& scope, const auto& action, const auto&... arguments) try {
+  return action(arguments...);
+} catch (Error& error) {
+  if (!scope.path().empty()) error.set_subject(scope.path());
+  throw;
+}
+
 /// An infinity may be meant where no optimiser put it, as in a mask.
 inline Savable savable_values(const ParameterStore::Entry& entry) {
   return entry.trainable && !entry.frozen ? Savable::finite : Savable::no_nan;

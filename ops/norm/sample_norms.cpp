@@ -1,6 +1,7 @@
 // Layer norm and group norm: batch norm's kernels, with each run of a sample as a channel.
 #include <spool/arrange.h>
 
+#include "autograd/op/observer.h"
 #include "devices/kernels/walk.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/checks.h"
@@ -43,7 +44,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
   detail::require_float(op, x);
   detail::require_same_dtype(op, x, scale);
   detail::require_same_dtype(op, x, bias);
-  detail::require_eps(op, options.eps);
+  detail::require_not_negative(op, "eps", options.eps);
   const int leading = x.rank() - scale.rank();
   if (scale.rank() == 0 || leading < 0 || bias.shape() != scale.shape() ||
       !std::equal(scale.shape().begin(), scale.shape().end(), x.shape().begin() + leading)) {
@@ -52,14 +53,15 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
   }
   const int64_t samples = Shape(detail::leading_dims(x.shape(), leading)).numel();
   Tensor rows = reshape(standardize_runs(x, samples, options.eps), {samples, scale.numel()});
-  return reshape(scale_and_shift(std::move(rows), flatten(scale), flatten(bias), 1), x.shape());
+  Tensor y = reshape(scale_and_shift(std::move(rows), flatten(scale), flatten(bias), 1), x.shape());
+  return detail::as_composite(op, std::move(y), {x, scale, bias}, "eps", options.eps);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
                   const GroupNormOptions& options) {
   constexpr const char* op = "group_norm";
   detail::require_float(op, x);
-  detail::require_eps(op, options.eps);
+  detail::require_not_negative(op, "eps", options.eps);
   const int axis = detail::resolve_axis(op, options.channel_axis, x.rank());
   if (axis == 0) {
     detail::fail(op, "input {} of rank {} needs a batch axis before its channel axis", x.shape(),
@@ -71,7 +73,9 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
     detail::fail(op, "the {} channels of input {} are not divisible into {} groups", x.dim(axis),
                  x.shape(), groups);
   }
-  return scale_and_shift(standardize_groups(x, groups, axis, options.eps), scale, bias, axis);
+  Tensor y = scale_and_shift(standardize_groups(x, groups, axis, options.eps), scale, bias, axis);
+  return detail::as_composite(op, std::move(y), {x, scale, bias}, "groups, axis, eps", groups, axis,
+                              options.eps);
 }
 
 }  // namespace spool

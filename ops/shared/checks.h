@@ -3,8 +3,10 @@
 
 #include <spool/op.h>
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
+#include "autograd/op/views.h"
 #include "core/fail.h"
+#include "core/settings.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"
 
@@ -21,15 +23,17 @@ void require_number(std::string_view op, const Tensor& x);
 Tensor require_bool(std::string_view op, const Tensor& x);
 void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b);
 
-/// For a setting, where a NaN can only be a mistake.
-void require_not_nan(std::string_view op, const char* name, double value);
-
 /// `axis` in [0, rank), counting a negative one from the end.
 int resolve_axis(std::string_view op, int64_t axis, int rank);
 
 /// `spec` with another shape.
 inline TensorSpec with_shape(const TensorSpec& spec, const Shape& shape) {
   return {shape, spec.dtype, spec.device};
+}
+
+/// The `view` of an op that has nothing to do when its output has the spec of its input.
+inline void view_if_unchanged(Views& call) {
+  if (call.inputs[0].spec() == call.specs[0]) call.declare(0, call.inputs[0]);
 }
 
 /// Sets every element of an output, as when a sum has no terms.

@@ -1,7 +1,7 @@
 // Each op family lists its ops; builtin_ops.cpp gathers the lists.
 #pragma once
 
-#include "autograd/op/builtin_ops.h"
+#include "autograd/op/registry.h"
 
 namespace spool::detail {
 
@@ -11,6 +11,8 @@ OpTypes arithmetic_ops();
 OpTypes activation_slope_ops();
 OpTypes select_ops();
 OpTypes convert_ops();
+OpTypes update_ops();
+OpTypes range_ops();
 OpTypes reduce_ops();
 OpTypes reshape_ops();
 OpTypes permute_ops();

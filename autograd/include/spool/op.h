@@ -25,6 +25,7 @@ struct Edge;
 struct OpType;
 class SavePlan;
 class Sweep;
+struct Views;
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs);
 }  // namespace detail
@@ -38,7 +39,7 @@ class Forward {
   /// As `infer` gave it.
   const TensorSpec& output_spec(int index = 0) const;
   /// That of the outputs.
-  Device device() const { return specs_.front().device; }
+  Device device() const { return specs_.empty() ? input(0).device() : specs_.front().device; }
 
   /// An output's memory on its device, not initialised; write every element. Output 0 may be the
   /// memory of an input whose bit is set in the op's `overwritable_inputs`.
@@ -57,9 +58,9 @@ class Forward {
   friend void detail::run_op(const detail::OpType& type, const void* op, Inputs inputs,
                              std::span<const TensorSpec> specs, std::span<Tensor> outputs);
 
-  Forward(const char* name, Inputs inputs, std::span<const TensorSpec> specs,
+  Forward(const detail::OpType& type, Inputs inputs, std::span<const TensorSpec> specs,
           std::span<Tensor> outputs, unsigned overwritable)
-      : name_(name),
+      : type_(type),
         inputs_(inputs),
         specs_(specs),
         outputs_(outputs),
@@ -67,7 +68,7 @@ class Forward {
 
   void require_dtype(int index, DType dtype) const;
 
-  const char* name_;
+  const detail::OpType& type_;
   Inputs inputs_;
   std::span<const TensorSpec> specs_;
   std::span<Tensor> outputs_;
@@ -153,27 +154,35 @@ struct OpType {
   std::size_t size;
   std::size_t alignment;
   unsigned overwritable_inputs = 0;
+  bool updates_in_place = false;  ///< Each output may take over the input of the same index.
   bool registered = false;
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
   // Each of the rest is null for an op that lacks the member.
+  void (*view)(const void* op, Views& call) = nullptr;
   void (*forward)(const void* op, Forward& call) = nullptr;
   void (*save)(const void* op, Save& call) = nullptr;
   void (*backward)(const void* op, Backward& call) = nullptr;
   void (*list_attributes)(const void* op, Attributes& list) = nullptr;
+  /// Stands in for a NanDetector's own check, and sees the inputs as they were.
+  void (*require_finite)(const void* op, Inputs inputs, Inputs outputs) = nullptr;
 
   constexpr bool is_built_in() const { return list_attributes != nullptr; }
 };
 
 template <class Op>
 constexpr OpType make_op_type() {
+  constexpr bool built_in =
+      requires(const Op& op, Attributes& list) { Op::list_attributes(op, list); };
   OpType type{Op::name, sizeof(Op), alignof(Op)};
   if constexpr (requires { Op::overwritable_inputs; }) {
     type.overwritable_inputs = Op::overwritable_inputs;
   }
   type.copy = [](void* place, const void* op) { new (place) Op(*static_cast<const Op*>(op)); };
   type.destroy = [](void* op) { static_cast<Op*>(op)->~Op(); };
-  type.forward = [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); };
+  if constexpr (!built_in || requires { &Op::forward; }) {
+    type.forward = [](const void* op, Forward& call) { static_cast<const Op*>(op)->forward(call); };
+  }
   if constexpr (requires { &Op::save; }) {
     type.save = [](const void* op, Save& call) { static_cast<const Op*>(op)->save(call); };
   }
@@ -182,7 +191,16 @@ constexpr OpType make_op_type() {
       static_cast<const Op*>(op)->backward(call);
     };
   }
-  if constexpr (requires(const Op& op, Attributes& list) { Op::list_attributes(op, list); }) {
+  if constexpr (built_in && requires { &Op::view; }) {
+    type.view = [](const void* op, Views& call) { static_cast<const Op*>(op)->view(call); };
+  }
+  if constexpr (built_in && requires { &Op::require_finite; }) {
+    type.require_finite = [](const void* op, Inputs inputs, Inputs outputs) {
+      static_cast<const Op*>(op)->require_finite(inputs, outputs);
+    };
+  }
+  if constexpr (built_in) {
+    type.updates_in_place = requires { Op::updates_in_place; };
     type.registered = true;
     type.list_attributes = [](const void* op, Attributes& list) {
       Op::list_attributes(*static_cast<const Op*>(op), list);
@@ -223,14 +241,12 @@ auto apply_to_owned(const Op& op, Inputs inputs) {
 
 }  // namespace detail
 
-/// Makes an op callable. Doing so again is harmless; another op of the same name is refused.
+/// Makes an op callable. Doing so again is harmless. It may have the name of a built-in op, but not
+/// that of another op of yours.
 template <class Op>
 void register_op() {
   detail::register_op_type(detail::op_type<Op>);
 }
-
-/// The names of the built-in ops, then those of the user's.
-std::vector<std::string> registered_ops();
 
 /// Runs an op and records it on the tapes that track an input. Returns a Tensor, or an array or
 /// vector of them, as `infer` does specs.

@@ -6,7 +6,6 @@
 #include <spool/checkpoint.h>
 #include <spool/clipping.h>
 #include <spool/conv.h>
-#include <spool/derivatives.h>
 #include <spool/fill.h>
 #include <spool/gradient_check.h>
 #include <spool/idx.h>
@@ -19,6 +18,7 @@
 #include <spool/normalize.h>
 #include <spool/npy.h>
 #include <spool/op.h>
+#include <spool/op_list.h>
 #include <spool/optimizers.h>
 #include <spool/pool.h>
 #include <spool/precision.h>
