@@ -17,45 +17,32 @@ struct ReluGradOp : BinaryOp<ReluGradOp, BinaryFn::relu_grad> {
   }
 };
 
-struct TanhGradOp : BinaryOp<TanhGradOp, BinaryFn::tanh_grad> {
+/// `g` times `dy` times the derivative of the slope, in `at`: the output of tanh and sigmoid, and
+/// the input of silu and gelu.
+Tensor through_slope(BinaryFn fn, Tensor g, const Tensor& dy, const Tensor& at) {
+  if (fn == BinaryFn::tanh_grad) return mul_or_zero(masked_mul(std::move(g), dy), at) * -2;
+  if (fn == BinaryFn::sigmoid_grad) return mul_or_zero(masked_mul(std::move(g), dy), 1 - at * 2);
+  if (fn == BinaryFn::silu_grad) {
+    const Tensor gate = sigmoid(at);
+    return mul_or_zero(masked_mul(std::move(g), sigmoid_grad(dy, gate)), 2 + at * (1 - gate * 2));
+  }
+  const Tensor density = exp(square(at) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  return mul_or_zero(masked_mul(masked_mul(std::move(g), dy), density), 2 - square(at));
+}
+
+template <BinaryFn fn>
+struct SmoothGradOp : BinaryOp<SmoothGradOp<fn>, fn> {
   void save(Save& call) const { call.all_inputs(); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    const Tensor& y = call.input(1);
-    if (input == 0) return tanh_grad(std::move(dy), y);
-    return mul_or_zero(masked_mul(std::move(dy), call.input(0)), y) * -2;
+    if (input == 0) return apply_op(*this, std::move(dy), call.input(1));
+    return through_slope(fn, std::move(dy), call.input(0), call.input(1));
   }
 };
 
-struct SigmoidGradOp : BinaryOp<SigmoidGradOp, BinaryFn::sigmoid_grad> {
-  void save(Save& call) const { call.all_inputs(); }
-  Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    const Tensor& y = call.input(1);
-    if (input == 0) return sigmoid_grad(std::move(dy), y);
-    return mul_or_zero(masked_mul(std::move(dy), call.input(0)), 1 - y * 2);
-  }
-};
-
-struct SiluGradOp : BinaryOp<SiluGradOp, BinaryFn::silu_grad> {
-  void save(Save& call) const { call.all_inputs(); }
-  Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    const Tensor& x = call.input(1);
-    if (input == 0) return silu_grad(std::move(dy), x);
-    const Tensor gate = sigmoid(x);
-    return mul_or_zero(masked_mul(std::move(dy), sigmoid_grad(call.input(0), gate)),
-                       2 + x * (1 - gate * 2));
-  }
-};
-
-struct GeluGradOp : BinaryOp<GeluGradOp, BinaryFn::gelu_grad> {
-  void save(Save& call) const { call.all_inputs(); }
-  Tensor gradient(Tensor dy, const Backward& call, int input) const {
-    const Tensor& x = call.input(1);
-    if (input == 0) return gelu_grad(std::move(dy), x);
-    const Tensor density = exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return mul_or_zero(masked_mul(masked_mul(std::move(dy), call.input(0)), density),
-                       2 - square(x));
-  }
-};
+using TanhGradOp = SmoothGradOp<BinaryFn::tanh_grad>;
+using SigmoidGradOp = SmoothGradOp<BinaryFn::sigmoid_grad>;
+using SiluGradOp = SmoothGradOp<BinaryFn::silu_grad>;
+using GeluGradOp = SmoothGradOp<BinaryFn::gelu_grad>;
 
 /// `slope` times input 0 where input 1 is 0 or less, and input 0 elsewhere: both leaky_relu(x),
 /// from x and x, and its gradient, from dy and x.
@@ -79,18 +66,10 @@ OpTypes activation_slope_ops() {
 Tensor relu_grad(Tensor dy, Tensor y) {
   return apply_op(ReluGradOp{}, std::move(dy), std::move(y));
 }
-Tensor tanh_grad(Tensor dy, Tensor y) {
-  return apply_op(TanhGradOp{}, std::move(dy), std::move(y));
-}
-Tensor sigmoid_grad(Tensor dy, Tensor y) {
-  return apply_op(SigmoidGradOp{}, std::move(dy), std::move(y));
-}
-Tensor silu_grad(Tensor dy, Tensor x) {
-  return apply_op(SiluGradOp{}, std::move(dy), std::move(x));
-}
-Tensor gelu_grad(Tensor dy, Tensor x) {
-  return apply_op(GeluGradOp{}, std::move(dy), std::move(x));
-}
+Tensor tanh_grad(Operand dy, Operand y) { return apply_binary(TanhGradOp{}, dy, y); }
+Tensor sigmoid_grad(Operand dy, Operand y) { return apply_binary(SigmoidGradOp{}, dy, y); }
+Tensor silu_grad(Operand dy, Operand x) { return apply_binary(SiluGradOp{}, dy, x); }
+Tensor gelu_grad(Operand dy, Operand x) { return apply_binary(GeluGradOp{}, dy, x); }
 
 }  // namespace detail
 

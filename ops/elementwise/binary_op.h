@@ -8,15 +8,19 @@ namespace spool::detail {
 TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs);
 void forward_binary(Forward& call, BinaryFn fn, std::array<double, 2> weights = {});
 
+/// An op with no gradient, such as a comparison.
+template <BinaryFn fn>
+struct BinaryFunction : NoAttributes {
+  static constexpr const char* name = traits_of(fn).name;
+
+  TensorSpec infer(Inputs inputs) const { return infer_binary(traits_of(fn), inputs); }
+  void forward(Forward& call) const { forward_binary(call, fn); }
+};
+
 /// `Rule` adds `save`, and `gradient(dy, call, input)` in the output's shape.
 template <class Rule, BinaryFn fn>
-struct BinaryOp : NoAttributes {
-  static constexpr kernels::FunctionTraits function = traits_of(fn);
-  static constexpr const char* name = function.name;
+struct BinaryOp : BinaryFunction<fn> {
   static constexpr unsigned overwritable_inputs = 0b11;
-
-  TensorSpec infer(Inputs inputs) const { return infer_binary(function, inputs); }
-  void forward(Forward& call) const { forward_binary(call, fn); }
 
   void backward(Backward& call) const {
     for (const int input : {0, 1}) {

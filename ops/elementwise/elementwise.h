@@ -33,11 +33,11 @@ struct OperandAccess {
 };
 
 /// dy * (1 - y * y) and dy * y * (1 - y), each in one pass.
-Tensor tanh_grad(Tensor dy, Tensor y);
-Tensor sigmoid_grad(Tensor dy, Tensor y);
+Tensor tanh_grad(Operand dy, Operand y);
+Tensor sigmoid_grad(Operand dy, Operand y);
 /// dy times the activation's slope at x, likewise.
-Tensor silu_grad(Tensor dy, Tensor x);
-Tensor gelu_grad(Tensor dy, Tensor x);
+Tensor silu_grad(Operand dy, Operand x);
+Tensor gelu_grad(Operand dy, Operand x);
 /// a / (a * a + b * b), which is the slope of atan2(b, a) in b. It is 0 at the origin and at
 /// infinity.
 Tensor atan2_slope(Operand a, Operand b);

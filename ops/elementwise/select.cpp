@@ -8,18 +8,10 @@ namespace spool {
 namespace detail {
 namespace {
 
-template <BinaryFn fn>
-struct CompareOp : NoAttributes {
-  static constexpr const char* name = traits_of(fn).name;
-
-  TensorSpec infer(Inputs inputs) const { return infer_binary(traits_of(fn), inputs); }
-  void forward(Forward& call) const { forward_binary(call, fn); }
-};
-
-using EqualOp = CompareOp<BinaryFn::equal>;
-using NotEqualOp = CompareOp<BinaryFn::not_equal>;
-using LessOp = CompareOp<BinaryFn::less>;
-using LessEqualOp = CompareOp<BinaryFn::less_equal>;
+using EqualOp = BinaryFunction<BinaryFn::equal>;
+using NotEqualOp = BinaryFunction<BinaryFn::not_equal>;
+using LessOp = BinaryFunction<BinaryFn::less>;
+using LessEqualOp = BinaryFunction<BinaryFn::less_equal>;
 
 struct WhereOp : NoAttributes {
   static constexpr const char* name = "where";

@@ -21,20 +21,15 @@
 namespace spool::cpu::HWY_NAMESPACE {
 
 #if SPOOL_HAS_SIMD
-template <class T, bool is_f32 = std::is_same_v<T, float>>
+template <class T>
 constexpr ElementRoutines element_routines_of{
     .unary = unary_routine<T>,
     .binary = binary_routine<T>,
-    .from_bytes = is_f32 ? cast_row<uint8_t, float> : nullptr,
-    .from_other_float = cast_row<std::conditional_t<is_f32, double, float>, T>,
-    .from_short = {is_f32 ? widen_row<DType::f16> : nullptr,
-                   is_f32 ? widen_row<DType::bf16> : nullptr},
-    .to_short = {is_f32 ? shorten_row<DType::f16> : nullptr,
-                 is_f32 ? shorten_row<DType::bf16> : nullptr},
+    .cast = cast_routine,
     .select = select_tile<Word<T>>,
     .select_bytes = select_tile<uint8_t>,
     .find_specials = find_specials<T>,
-    .bernoulli = is_f32 ? bernoulli_range : nullptr,
+    .bernoulli = std::is_same_v<T, float> ? bernoulli_range : nullptr,
     .update = update_range<T>,
     .copy = copy_tile<Word<T>>,
     .transpose = transpose_tile<Word<T>>};

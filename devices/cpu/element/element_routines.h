@@ -37,10 +37,7 @@ struct ElementRoutines {
   // A routine is null where the portable kernel is left to serve.
   Map (*unary)(kernels::UnaryFn fn);
   Zip (*binary)(kernels::BinaryFn fn);
-  Map from_bytes;
-  Map from_other_float;
-  std::array<Map, 2> from_short;  ///< f16, then bf16.
-  std::array<Map, 2> to_short;
+  Map (*cast)(DType from, DType to);  ///< The same for both dtypes.
   Select select;
   Select select_bytes;
   Specials (*find_specials)(const void* x, int64_t count);

@@ -59,16 +59,8 @@ void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
 
 kernels::Path run_tuned(const kernels::Cast& cast) {
   if (cast.count < fewest_tuned_elements) return kernels::declined;
-  const bool shortens = detail::is_half_float(cast.to);
-  const ElementRoutines* routines = element_routines(shortens ? cast.from : cast.to);
-  if (!routines) return kernels::declined;
-  if (shortens) return run_map(routines->to_short[cast.to == DType::bf16], 1, cast);
-  if (detail::is_half_float(cast.from))
-    return run_map(routines->from_short[cast.from == DType::bf16], 1, cast);
-  if (cast.from == DType::u8 || cast.from == DType::boolean)
-    return run_map(routines->from_bytes, 1, cast);
-  if (!detail::is_full_float(cast.from) || cast.from == cast.to) return kernels::declined;
-  return run_map(routines->from_other_float, 1, cast);
+  const ElementRoutines* routines = element_routines(DType::f32);
+  return routines ? run_map(routines->cast(cast.from, cast.to), 1, cast) : kernels::declined;
 }
 
 kernels::Path run_tuned(const kernels::Unary& unary) {

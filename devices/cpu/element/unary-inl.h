@@ -152,5 +152,16 @@ void shorten_row(const void* x, void* y, int64_t count, bool /*stream*/) {
   });
 }
 
+inline ElementRoutines::Map cast_routine(DType from, DType to) {
+  using enum DType;
+  if (from == f32 && to == f64) return cast_row<float, double>;
+  if (from == f32 && to == f16) return shorten_row<f16>;
+  if (from == f32 && to == bf16) return shorten_row<bf16>;
+  if (from == f64 && to == f32) return cast_row<double, float>;
+  if (from == f16 && to == f32) return widen_row<f16>;
+  if (from == bf16 && to == f32) return widen_row<bf16>;
+  return (from == u8 || from == boolean) && to == f32 ? cast_row<uint8_t, float> : nullptr;
+}
+
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
