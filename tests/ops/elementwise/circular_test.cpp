@@ -12,9 +12,11 @@ namespace circular_user {
 
 using namespace spool;
 
-// Plain numbers still reach the C library.
+// Plain numbers reach the C library.
+// NOLINTBEGIN(performance-type-promotion-in-math-fn): as a user may write them
 static_assert(std::is_same_v<decltype(tan(0.5) + asin(1) + acos(0.5F) + atan(1L)), double>);
 static_assert(std::is_same_v<decltype(atan2(1.0, 2.0) + atan2(1, 2) + atan2(1.0F, 2)), double>);
+// NOLINTEND(performance-type-promotion-in-math-fn)
 static_assert(std::is_same_v<decltype(atan2(1, Tensor())), Tensor>);
 
 }  // namespace circular_user
