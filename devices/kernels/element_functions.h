@@ -4,7 +4,6 @@
 // ops/elementwise, and a vector version in devices/cpu/element is optional.
 #pragma once
 
-#include <array>
 #include <cmath>
 
 #include "core/elements.h"
@@ -35,31 +34,30 @@
   ROW(is_nan, floats, boolean, std::isnan(x))                                                 \
   ROW(is_finite, floats, boolean, x * 0 == 0)
 
-// Of `a` and `b`, and the two constants `u` and `v` that a kernel calls its weights.
-#define SPOOL_BINARY_FUNCTIONS(ROW)                                \
-  ROW(add, numbers, same, wrapping(a) + wrapping(b))               \
-  ROW(sub, numbers, same, wrapping(a) - wrapping(b))               \
-  ROW(mul, numbers, same, wrapping(a) * wrapping(b))               \
-  ROW(maximum, numbers, same, a >= b || is_nan_value(a) ? a : b)   \
-  ROW(minimum, numbers, same, a <= b || is_nan_value(a) ? a : b)   \
-  ROW(div, floats, same, a / b)                                    \
-  ROW(pow, floats, same, std::pow(a, b))                           \
-  ROW(atan2, floats, same, std::atan2(a, b))                       \
-  ROW(atan2_slope, floats, same, over_squared_radius(a, b))        \
-  ROW(mul_or_zero, floats, same, a == 0 ? T{0} : a * b)            \
-  ROW(div_or_zero, floats, same, a == 0 ? T{0} : a / b)            \
-  ROW(masked_mul, floats, same, masked_product(a, b))              \
-  ROW(relu_grad, floats, same, b <= 0 ? T{0} : a)                  \
-  ROW(tanh_grad, floats, same, a == 0 ? a : a * (1 - b * b))       \
-  ROW(sigmoid_grad, floats, same, a == 0 ? a : a * b * (1 - b))    \
-  ROW(silu_grad, floats, same, masked_product(a, silu_slope(b)))   \
-  ROW(gelu_grad, floats, same, masked_product(a, gelu_slope(b)))   \
-  ROW(leaky_relu, floats, same, b <= 0 ? masked_product(u, a) : a) \
-  ROW(ties, floats, same, a == b || std::isnan(a) ? T{1} : T{0})   \
-  ROW(weighted_sum, floats, same, (u * a) + (v * b))               \
-  ROW(equal, numbers_and_bool, boolean, a == b)                    \
-  ROW(not_equal, numbers_and_bool, boolean, a != b)                \
-  ROW(less, numbers_and_bool, boolean, a < b)                      \
+// Of `a` and `b`, and the kernel's constant `slope`.
+#define SPOOL_BINARY_FUNCTIONS(ROW)                                    \
+  ROW(add, numbers, same, wrapping(a) + wrapping(b))                   \
+  ROW(sub, numbers, same, wrapping(a) - wrapping(b))                   \
+  ROW(mul, numbers, same, wrapping(a) * wrapping(b))                   \
+  ROW(maximum, numbers, same, a >= b || is_nan_value(a) ? a : b)       \
+  ROW(minimum, numbers, same, a <= b || is_nan_value(a) ? a : b)       \
+  ROW(div, floats, same, a / b)                                        \
+  ROW(pow, floats, same, std::pow(a, b))                               \
+  ROW(atan2, floats, same, std::atan2(a, b))                           \
+  ROW(atan2_slope, floats, same, over_squared_radius(a, b))            \
+  ROW(mul_or_zero, floats, same, a == 0 ? T{0} : a * b)                \
+  ROW(div_or_zero, floats, same, a == 0 ? T{0} : a / b)                \
+  ROW(masked_mul, floats, same, masked_product(a, b))                  \
+  ROW(relu_grad, floats, same, b <= 0 ? T{0} : a)                      \
+  ROW(tanh_grad, floats, same, a == 0 ? a : a * (1 - b * b))           \
+  ROW(sigmoid_grad, floats, same, a == 0 ? a : a * b * (1 - b))        \
+  ROW(silu_grad, floats, same, masked_product(a, silu_slope(b)))       \
+  ROW(gelu_grad, floats, same, masked_product(a, gelu_slope(b)))       \
+  ROW(leaky_relu, floats, same, b <= 0 ? masked_product(slope, a) : a) \
+  ROW(ties, floats, same, a == b || std::isnan(a) ? T{1} : T{0})       \
+  ROW(equal, numbers_and_bool, boolean, a == b)                        \
+  ROW(not_equal, numbers_and_bool, boolean, a != b)                    \
+  ROW(less, numbers_and_bool, boolean, a < b)                          \
   ROW(less_equal, numbers_and_bool, boolean, a <= b)
 
 namespace spool::kernels {
@@ -180,9 +178,7 @@ SPOOL_HD auto unary_value(T x) {
   SPOOL_UNARY_FUNCTIONS(SPOOL_ROW)
 }
 template <BinaryFn fn, class T>
-SPOOL_HD auto binary_value(T a, T b, const std::array<double, 2>& weights) {
-  [[maybe_unused]] const auto u = static_cast<T>(weights[0]);
-  [[maybe_unused]] const auto v = static_cast<T>(weights[1]);
+SPOOL_HD auto binary_value(T a, T b, [[maybe_unused]] T slope) {
   SPOOL_BINARY_FUNCTIONS(SPOOL_ROW)
 }
 #undef SPOOL_ROW

@@ -38,7 +38,7 @@ struct Binary {
   const void* a;
   const void* b;
   void* y;
-  std::array<double, 2> weights{};
+  double slope = 0;
 };
 
 /// y = condition ? a : b, in any dtype. The walk's operands are in that order.

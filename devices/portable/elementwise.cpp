@@ -37,9 +37,9 @@ struct BinaryBody {
 
   SPOOL_HD void operator()(int64_t i) const {
     const auto at = kernel.walk.offsets(i);
-    static_cast<kernels::ResultOf<fn, T>*>(kernel.y)[i] =
-        kernels::binary_value<fn>(static_cast<const T*>(kernel.a)[at[0]],
-                                  static_cast<const T*>(kernel.b)[at[1]], kernel.weights);
+    static_cast<kernels::ResultOf<fn, T>*>(kernel.y)[i] = kernels::binary_value<fn>(
+        static_cast<const T*>(kernel.a)[at[0]], static_cast<const T*>(kernel.b)[at[1]],
+        static_cast<T>(kernel.slope));
   }
 };
 

@@ -50,7 +50,7 @@ struct LeakyOp : BinaryOp<LeakyOp, BinaryFn::leaky_relu> {
   double slope;
   SPOOL_ATTRIBUTES(slope);
 
-  void forward(Forward& call) const { forward_binary(call, BinaryFn::leaky_relu, {slope}); }
+  void forward(Forward& call) const { forward_binary(call, BinaryFn::leaky_relu, slope); }
   void save(Save& call) const { call.input(1); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? apply_op(*this, std::move(dy), call.input(1)) : Tensor();

@@ -120,21 +120,11 @@ struct TiesOp : BinaryOp<TiesOp, BinaryFn::ties> {
   }
 };
 
-struct WeightedSumOp : BinaryOp<WeightedSumOp, BinaryFn::weighted_sum> {
-  std::array<double, 2> weights;
-  SPOOL_ATTRIBUTES(weights);
-
-  void forward(Forward& call) const { forward_binary(call, BinaryFn::weighted_sum, weights); }
-  Tensor gradient(Tensor dy, const Backward& /*call*/, int input) const {
-    return std::move(dy) * weights[input];
-  }
-};
-
 }  // namespace
 
 OpTypes arithmetic_ops() {
   return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp, Atan2Op,
-                  Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp, WeightedSumOp>();
+                  Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp>();
 }
 
 Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }
@@ -143,10 +133,6 @@ Tensor div_or_zero(Operand a, Operand b) { return apply_binary(DivOrZeroOp{}, a,
 Tensor atan2_slope(Operand a, Operand b) { return apply_binary(Atan2SlopeOp{}, a, b); }
 
 Tensor ties(const Tensor& x, const Tensor& extreme) { return apply_op(TiesOp{}, x, extreme); }
-
-Tensor weighted_sum(Tensor a, double a_weight, Tensor b, double b_weight) {
-  return apply_op(WeightedSumOp{{}, {a_weight, b_weight}}, std::move(a), std::move(b));
-}
 
 }  // namespace detail
 

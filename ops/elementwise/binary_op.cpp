@@ -45,14 +45,14 @@ TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs) 
           function.result(inputs[0].dtype()), inputs[0].device()};
 }
 
-void forward_binary(Forward& call, BinaryFn fn, std::array<double, 2> weights) {
+void forward_binary(Forward& call, BinaryFn fn, double slope) {
   const Tensor& a = call.input(0);
   const Tensor& b = call.input(1);
   kernels::launch(
       call.device(),
       kernels::Binary{fn, a.dtype(),
                       kernels::broadcast_walk(call.output_spec().shape, a.shape(), b.shape()),
-                      data_of(a), data_of(b), call.output_data(), weights});
+                      data_of(a), data_of(b), call.output_data(), slope});
 }
 
 }  // namespace spool::detail

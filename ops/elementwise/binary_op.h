@@ -6,7 +6,7 @@
 namespace spool::detail {
 
 TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs);
-void forward_binary(Forward& call, BinaryFn fn, std::array<double, 2> weights = {});
+void forward_binary(Forward& call, BinaryFn fn, double slope = 0);
 
 /// An op with no gradient, such as a comparison.
 template <BinaryFn fn>

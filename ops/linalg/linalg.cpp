@@ -290,7 +290,7 @@ Tensor inverse(const Tensor& a) {
 
 Tensor cholesky(const Tensor& a) {
   const Tensor squares = detail::checked_squares("cholesky", a);
-  Tensor symmetric = detail::weighted_sum(squares, 0.5, detail::swap_matrix_axes(squares), 0.5);
+  Tensor symmetric = squares * 0.5 + detail::swap_matrix_axes(squares) * 0.5;
   return cast(apply_op(detail::CholeskyOp{detail::epsilon_of(a)}, std::move(symmetric)), a.dtype());
 }
 

@@ -32,9 +32,6 @@ Tensor masked_mul(Operand a, Operand b);
 /// 1 where `x` equals its broadcast maximum or minimum, or is NaN, and 0 elsewhere.
 Tensor ties(const Tensor& x, const Tensor& extreme);
 
-/// a_weight * a + b_weight * b in one pass.
-Tensor weighted_sum(Tensor a, double a_weight, Tensor b, double b_weight);
-
 /// The forward rule of a product that has no terms. Its bias, if it has one, is input 2.
 void fill_with_bias(Forward& call, bool fuses_relu);
 

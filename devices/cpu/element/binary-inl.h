@@ -29,7 +29,7 @@ HWY_INLINE T* row_of(const TileOutput& output, int64_t row) {
 /// A vector, or for a comparison a mask. Void for a function that has no vector version in T.
 template <kernels::BinaryFn fn, class T>
 HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vector<T> b,
-                              [[maybe_unused]] T a_weight, [[maybe_unused]] T b_weight) {
+                              [[maybe_unused]] T leak) {
   using Fn = kernels::BinaryFn;
   [[maybe_unused]] const Tag<T> d;
   if constexpr (fn == Fn::add) return hn::Add(a, b);
@@ -62,13 +62,10 @@ HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vec
     return hn::IfThenElse(hn::Eq(a, hn::Zero(d)), a, product);
   }
   if constexpr (fn == Fn::leaky_relu) {
-    return hn::IfThenElse(hn::Le(b, hn::Zero(d)), masked_product(hn::Set(d, a_weight), a), a);
+    return hn::IfThenElse(hn::Le(b, hn::Zero(d)), masked_product(hn::Set(d, leak), a), a);
   }
   if constexpr (fn == Fn::ties) {
     return hn::IfThenElseZero(hn::Or(hn::Eq(a, b), hn::IsNaN(a)), hn::Set(d, 1));
-  }
-  if constexpr (fn == Fn::weighted_sum) {
-    return hn::Add(hn::Mul(hn::Set(d, a_weight), a), hn::Mul(hn::Set(d, b_weight), b));
   }
   if constexpr (fn == Fn::equal) return hn::Eq(a, b);
   if constexpr (fn == Fn::not_equal) return hn::Not(hn::Eq(a, b));
@@ -83,14 +80,13 @@ HWY_INLINE auto binary_vector([[maybe_unused]] Vector<T> a, [[maybe_unused]] Vec
 }
 
 template <kernels::BinaryFn fn, class T>
-void binary_tile(TileInput a, TileInput b, TileOutput y, const std::array<double, 2>& weights) {
-  const auto a_weight = static_cast<T>(weights[0]);
-  const auto b_weight = static_cast<T>(weights[1]);
+void binary_tile(TileInput a, TileInput b, TileOutput y, double slope) {
+  const auto leak = static_cast<T>(slope);
   for (int64_t row = 0; row < y.rows; ++row) {
     const OperandRow<T> left(a, row);
     const OperandRow<T> right(b, row);
     const auto compute = [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-      return binary_vector<fn, T>(left.load(i, lanes), right.load(i, lanes), a_weight, b_weight);
+      return binary_vector<fn, T>(left.load(i, lanes), right.load(i, lanes), leak);
     };
     if constexpr (!kernels::gives_bool<fn>) {
       write_row(row_of<T>(y, row), y.count, y.stream, compute);
@@ -109,7 +105,7 @@ template <class T>
 ElementRoutines::Zip binary_routine(kernels::BinaryFn function) {
   ElementRoutines::Zip routine = nullptr;
   visit_function(function, [&]<kernels::BinaryFn fn>() {
-    using Result = decltype(binary_vector<fn, T>(hn::Zero(Tag<T>()), hn::Zero(Tag<T>()), 0, 0));
+    using Result = decltype(binary_vector<fn, T>(hn::Zero(Tag<T>()), hn::Zero(Tag<T>()), 0));
     if constexpr (!std::is_void_v<Result>) routine = binary_tile<fn, T>;
   });
   return routine;

@@ -30,8 +30,7 @@ struct Specials {
 
 struct ElementRoutines {
   using Map = void (*)(const void* x, void* y, int64_t count, bool stream);
-  using Zip = void (*)(TileInput a, TileInput b, TileOutput y,
-                       const std::array<double, 2>& weights);
+  using Zip = void (*)(TileInput a, TileInput b, TileOutput y, double slope);
   using Select = void (*)(TileInput condition, TileInput a, TileInput b, TileOutput y);
 
   // A routine is null where the portable kernel is left to serve.

@@ -51,7 +51,7 @@ void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
     };
     void* y = advanced(binary.y, tile.index + row * tile.count, result);
     zip(flattened(0, binary.a), flattened(1, binary.b), {y, 1, rows * tile.count, 0, false},
-        binary.weights);
+        binary.slope);
   }
 }
 
@@ -86,7 +86,7 @@ kernels::Path run_tuned(const kernels::Binary& binary) {
   parallel_tiles(binary.walk, 1, stream, [&](const WalkTile<2>& tile) {
     if (tile.count <= thin_side) return zip_thin_tile(*routines, routine, binary, tile, result);
     routine(tile.input(0, binary.a, dtype), tile.input(1, binary.b, dtype),
-            contiguous_output(tile, binary.y, result, stream), binary.weights);
+            contiguous_output(tile, binary.y, result, stream), binary.slope);
   });
   return "simd";
 }

@@ -51,7 +51,7 @@ struct PackedBinaryBody {
   NarrowWalk walk;
   PackedOperand a;
   PackedOperand b;
-  std::array<double, 2> weights;
+  float slope;
   Floats* y;
 
   SPOOL_HD void operator()(int64_t i) const {
@@ -60,7 +60,7 @@ struct PackedBinaryBody {
     const Floats right = b.at(at[1]);
     Floats result;
     for (int k = 0; k < lanes; ++k) {
-      result.lane[k] = kernels::binary_value<fn>(left.lane[k], right.lane[k], weights);
+      result.lane[k] = kernels::binary_value<fn>(left.lane[k], right.lane[k], slope);
     }
     y[i] = result;
   }
@@ -100,7 +100,7 @@ kernels::Path run_tuned(const Executor& executor, const kernels::Binary& kernel)
   visit_function(kernel.fn, [&]<kernels::BinaryFn fn>() {
     if constexpr (!kernels::gives_bool<fn>) {
       executor.map(walk.count() / lanes,
-                   PackedBinaryBody<fn>{NarrowWalk(walk), a, b, kernel.weights,
+                   PackedBinaryBody<fn>{NarrowWalk(walk), a, b, static_cast<float>(kernel.slope),
                                         static_cast<Floats*>(kernel.y)});
     }
   });
