@@ -73,16 +73,12 @@ struct LinkBody {
   }
 };
 
-/// Wide enough that long sums stay accurate, and unsigned so that integer ones wrap.
-template <class T>
-using ScatterTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
-
 /// Each index owns `run` columns of one outer slab and walks all the updates, so none can race.
 template <class T>
 struct ScatterAddBody {
   kernels::ScatterAdd kernel;
   int64_t run;
-  ScatterTotal<T>* totals;  ///< One for each element of y, but set only in the rows that change.
+  RunningTotal<T>* totals;  ///< One for each element of y, but set only in the rows that change.
 
   SPOOL_HD void operator()(int64_t piece) const {
     const int64_t rows = kernel.extents.length;
@@ -146,7 +142,7 @@ void with_index_chains(const Executor& executor, const kernels::ScatterAdd& kern
 void run(const Executor& executor, const kernels::ScatterAdd& kernel) {
   const int64_t run = run_length_within(kernel.extents.inner);
   detail::visit_number(kernel.dtype, [&]<class T>(T) {
-    const detail::Scratch<ScatterTotal<T>> totals(kernel.extents.count(), executor.memory());
+    const detail::Scratch<RunningTotal<T>> totals(kernel.extents.count(), executor.memory());
     executor.map(kernel.extents.outer * kernel.extents.inner / run,
                  ScatterAddBody<T>{kernel, run, totals.data()}, kernel.index_count * run);
   });

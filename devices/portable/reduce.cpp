@@ -5,10 +5,6 @@
 namespace spool::portable {
 namespace {
 
-/// Wide enough that long sums stay accurate, and unsigned so that integer ones wrap.
-template <class T>
-using RunningTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
-
 template <class T>
 struct SumReducer {
   using Value = RunningTotal<T>;

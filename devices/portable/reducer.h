@@ -15,4 +15,8 @@ struct ReducePosition {
   int64_t output;  ///< In [outer, inner].
 };
 
+/// Wide enough that long sums stay accurate, and unsigned so that integer ones wrap.
+template <class T>
+using RunningTotal = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+
 }  // namespace spool::portable

@@ -84,8 +84,8 @@ void transpose(const kernels::Copy& copy, int down, bool stream, const ElementRo
     if (axis != down) planes.append(walk.dims[axis], walk.strides[axis]);
   }
 
-  const int64_t columns = pieces_of(width, block_width);
-  const int64_t blocks = pieces_of(height, block_height) * columns;
+  const int64_t columns = kernels::divide_up(width, block_width);
+  const int64_t blocks = kernels::divide_up(height, block_height) * columns;
   const int64_t x_stride = walk.strides[across][0];
   const int64_t y_stride = walk.strides[down][1];
   const int64_t cost = std::min(height, block_height) * std::min(width, block_width);
@@ -173,17 +173,18 @@ kernels::Path copy_bands(const std::vector<kernels::Copy>& copies) {
   if (!routines || turn == 0 || rows <= turn) return kernels::declined;
   // Lines that are written in turns are hard to fetch ahead, so streaming pays at half the size.
   const bool stream = outgrows_cache(4 * rows * width * size_of(dtype));
-  parallel_for(pieces_of(rows, turn), grain_for(turn * width), [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * turn; first < end * turn; first += turn) {
-      for (const kernels::Copy& copy : copies) {
-        const auto [x_step, y_step] = copy.walk.strides[0];
-        routines->copy({advanced(copy.x, first * x_step, dtype), 1, x_step},
-                       {advanced(copy.y, first * y_step, dtype), std::min(turn, rows - first),
-                        copy.walk.dims[1], y_step, stream});
-      }
-    }
-    finish_stores(stream);
-  });
+  parallel_for(
+      kernels::divide_up(rows, turn), grain_for(turn * width), [&](int64_t begin, int64_t end) {
+        for (int64_t first = begin * turn; first < end * turn; first += turn) {
+          for (const kernels::Copy& copy : copies) {
+            const auto [x_step, y_step] = copy.walk.strides[0];
+            routines->copy({advanced(copy.x, first * x_step, dtype), 1, x_step},
+                           {advanced(copy.y, first * y_step, dtype), std::min(turn, rows - first),
+                            copy.walk.dims[1], y_step, stream});
+          }
+        }
+        finish_stores(stream);
+      });
   return "bands";
 }
 

@@ -16,11 +16,8 @@
 #include "devices/cpu/element/copy-inl.h"
 #include "devices/cpu/element/unary-inl.h"
 #include "devices/cpu/element/update-inl.h"
-#endif
 
 namespace spool::cpu::HWY_NAMESPACE {
-
-#if SPOOL_HAS_SIMD
 template <class T>
 constexpr ElementRoutines element_routines_of{
     .unary = unary_routine<T>,
@@ -33,26 +30,9 @@ constexpr ElementRoutines element_routines_of{
     .update = update_range<T>,
     .copy = copy_tile<Word<T>>,
     .transpose = transpose_tile<Word<T>>};
-#endif
-
-const ElementRoutines* element_table([[maybe_unused]] DType dtype) {
-#if SPOOL_HAS_SIMD
-  if (dtype == DType::f32) return &element_routines_of<float>;
-  if (dtype == DType::f64) return &element_routines_of<double>;
-#endif
-  return nullptr;
-}
-
 }  // namespace spool::cpu::HWY_NAMESPACE
-
-#if HWY_ONCE
-namespace spool::cpu {
-
-HWY_EXPORT(element_table);
-
-const ElementRoutines* element_routines(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(element_table)(dtype);
-}
-
-}  // namespace spool::cpu
 #endif
+
+namespace spool::cpu {
+SPOOL_EXPORT_ROUTINES(ElementRoutines, element_routines)
+}

@@ -125,11 +125,11 @@ kernels::Path run_tuned(const kernels::Update& update) {
   // A thread takes the same fraction of every parameter. Products share out a weight's rows in that
   // way too, so the weight and its gradient stay in one core's cache from step to step.
   constexpr int64_t unit = 256;
-  const int64_t slices = std::min<int64_t>(pieces_of(total, grain_for(4)), 256);
+  const int64_t slices = std::min<int64_t>(kernels::divide_up(total, grain_for(4)), 256);
   parallel_for(slices, 1, [&](int64_t first, int64_t last) {
     for (const kernels::UpdateItem& item : update.items) {
       const auto edge = [&](int64_t slice) {
-        return std::min(pieces_of(item.count, unit) * slice / slices * unit, item.count);
+        return std::min(kernels::divide_up(item.count, unit) * slice / slices * unit, item.count);
       };
       if (edge(first) < edge(last)) routines->update(update, item, edge(first), edge(last));
     }

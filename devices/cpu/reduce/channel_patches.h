@@ -17,22 +17,26 @@ class ChannelPatches {
  public:
   explicit ChannelPatches(const kernels::AxisExtents& extents) : extents_(extents) {
     if (extents.inner > 1) {
-      width_ = std::min(least_width, pieces_of(extents.inner, widest_vector) * widest_vector);
-      piece_outer_ = std::max<int64_t>(1, rows_per_patch / pieces_of(extents.inner, width_));
-      inner_pieces_ = pieces_of(extents.inner, rows_per_patch * width_);
+      width_ =
+          std::min(least_width, kernels::divide_up(extents.inner, widest_vector) * widest_vector);
+      piece_outer_ =
+          std::max<int64_t>(1, rows_per_patch / kernels::divide_up(extents.inner, width_));
+      inner_pieces_ = kernels::divide_up(extents.inner, rows_per_patch * width_);
     } else {
       group_ = std::min(extents.length, widest_patch);
       const int64_t whole_vectors = std::lcm(group_, widest_vector);
       const int64_t unit = whole_vectors <= widest_patch ? whole_vectors : group_;
-      width_ = pieces_of(least_width, unit) * unit;
+      width_ = kernels::divide_up(least_width, unit) * unit;
       // Rows come in fours, and a wide patch has enough of them to be worth its columns' set-up.
       const int64_t rows = std::max<int64_t>(rows_per_patch * least_width / width_ / 4 * 4, 64);
       piece_outer_ = rows * (width_ / group_);
     }
   }
 
-  int64_t groups() const { return pieces_of(extents_.length, group_); }
-  int64_t pieces() const { return pieces_of(extents_.outer, piece_outer_) * inner_pieces_; }
+  int64_t groups() const { return kernels::divide_up(extents_.length, group_); }
+  int64_t pieces() const {
+    return kernels::divide_up(extents_.outer, piece_outer_) * inner_pieces_;
+  }
   int64_t elements_per_patch() const { return extents_.count() / (groups() * pieces()); }
 
   /// Column j of a group's patches belongs to channel first_channel + j % channels.

@@ -51,7 +51,7 @@ class NormPasses {
     const detail::Scratch<Sums> partial(patches_.pieces() * count);
     for_each_patch(job.stream, [&](int64_t group, int64_t piece, const Patch& patch,
                                    NormColumns<T>& columns) {
-      const int64_t cleared = pieces_of(patch.width, widest_vector) * widest_vector;
+      const int64_t cleared = kernels::divide_up(patch.width, widest_vector) * widest_vector;
       std::fill_n(columns.first_sum.begin(), cleared, T{0});
       std::fill_n(columns.second_sum.begin(), cleared, T{0});
       routine(job, patch, &columns);

@@ -19,7 +19,7 @@ using Reducer = ReductionRoutines::Reducer;
 class LineStage {
  public:
   explicit LineStage(const kernels::AxisExtents& extents)
-      : extents_(extents), pieces_(pieces_of(extents.length, piece)) {}
+      : extents_(extents), pieces_(kernels::divide_up(extents.length, piece)) {}
 
   int64_t result_length() const { return pieces_; }
 
@@ -55,12 +55,12 @@ class ColumnStage {
         joined_rows_(rows_to_join(extents)),
         width_(joined_rows_ * extents.inner),
         piece_rows_(joined_rows_ * std::clamp<int64_t>(32768 / width_, 64, 256)),
-        pieces_(pieces_of(extents.length, piece_rows_)) {}
+        pieces_(kernels::divide_up(extents.length, piece_rows_)) {}
 
   int64_t result_length() const { return pieces_ * joined_rows_; }
 
   void run(const Reducer& reducer, DType dtype, const void* x, void* y) const {
-    const int64_t slabs = pieces_of(width_, slab);
+    const int64_t slabs = kernels::divide_up(width_, slab);
     const int64_t cost = std::min(extents_.length, piece_rows_) * std::min(extents_.inner, slab);
     parallel_for(
         extents_.outer * pieces_ * slabs, grain_for(cost), [&](int64_t begin, int64_t end) {

@@ -20,11 +20,8 @@
 // These need the headers above.
 #include "devices/cpu/reduce/normalize_runs-inl.h"
 #include "devices/cpu/reduce/softmax-inl.h"
-#endif
 
 namespace spool::cpu::HWY_NAMESPACE {
-
-#if SPOOL_HAS_SIMD
 template <class T>
 constexpr ReductionRoutines reduction_routines_of{
     .sum = Reduction<kernels::ReduceFn::sum, T>::routines,
@@ -42,26 +39,9 @@ constexpr ReductionRoutines reduction_routines_of{
     .softmax = std::is_same_v<T, float> ? softmax_lines : nullptr,
     .softmax_grad = std::is_same_v<T, float> ? softmax_grad_lines : nullptr,
     .cross_entropy = std::is_same_v<T, float> ? cross_entropy_rows : nullptr};
-#endif
-
-const ReductionRoutines* reduction_table([[maybe_unused]] DType dtype) {
-#if SPOOL_HAS_SIMD
-  if (dtype == DType::f32) return &reduction_routines_of<float>;
-  if (dtype == DType::f64) return &reduction_routines_of<double>;
-#endif
-  return nullptr;
-}
-
 }  // namespace spool::cpu::HWY_NAMESPACE
-
-#if HWY_ONCE
-namespace spool::cpu {
-
-HWY_EXPORT(reduction_table);
-
-const ReductionRoutines* reduction_routines(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(reduction_table)(dtype);
-}
-
-}  // namespace spool::cpu
 #endif
+
+namespace spool::cpu {
+SPOOL_EXPORT_ROUTINES(ReductionRoutines, reduction_routines)
+}

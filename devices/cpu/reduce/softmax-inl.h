@@ -69,7 +69,7 @@ struct ColumnLines {
   int64_t stride;
   int64_t width;
 
-  int64_t vectors() const { return pieces_of(width, lane_count<float>); }
+  int64_t vectors() const { return kernels::divide_up(width, lane_count<float>); }
 
   /// Calls `body(offset, vector, lanes)` on each vector of some rows.
   template <class Body>

@@ -16,8 +16,8 @@ kernels::Path run_on_lines(const Kernel& kernel, Routine ReductionRoutines::* ro
   if (!routines || !(routines->*routine)) return kernels::declined;
   const int64_t lines = extents.outer * extents.inner;
   const int64_t together = extents.inner == 1 ? 1 : softmax_columns_together;
-  parallel_for(pieces_of(lines, together), grain_for(cost_of_line(together * extents.length)),
-               [&](int64_t begin, int64_t end) {
+  parallel_for(kernels::divide_up(lines, together),
+               grain_for(cost_of_line(together * extents.length)), [&](int64_t begin, int64_t end) {
                  (routines->*routine)(kernel, begin * together, std::min(end * together, lines));
                });
   return "simd";

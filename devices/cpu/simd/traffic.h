@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "devices/cpu/parallel.h"
+#include "devices/kernels/divide_up.h"
 
 namespace spool::cpu {
 
@@ -47,8 +48,6 @@ inline void* advanced(void* data, int64_t elements, DType dtype) {
   return static_cast<std::byte*>(data) + elements * size_of(dtype);
 }
 
-constexpr int64_t pieces_of(int64_t count, int64_t piece) { return (count + piece - 1) / piece; }
-
 /// Below this many elements, the portable kernel is done before a tuned one has set out.
 inline constexpr int64_t fewest_tuned_elements = 16;
 
@@ -57,10 +56,11 @@ inline constexpr int64_t fewest_tuned_elements = 16;
 template <class Body>
 void parallel_elements(int64_t count, int64_t cost, bool stream, const Body& body) {
   constexpr int64_t unit = 256;
-  parallel_for(pieces_of(count, unit), grain_for(unit * cost), [&](int64_t first, int64_t last) {
-    body(first * unit, last * unit < count ? last * unit : count);
-    finish_stores(stream);
-  });
+  parallel_for(kernels::divide_up(count, unit), grain_for(unit * cost),
+               [&](int64_t first, int64_t last) {
+                 body(first * unit, last * unit < count ? last * unit : count);
+                 finish_stores(stream);
+               });
 }
 
 }  // namespace spool::cpu

@@ -1,4 +1,4 @@
-// Small operations on vectors that the kernels in this folder share.
+// Small operations on vectors that the kernels bound by memory share.
 #if defined(SPOOL_STREAM_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_STREAM_VECTORS_INL_H
 #undef SPOOL_STREAM_VECTORS_INL_H
@@ -82,5 +82,31 @@ HWY_INLINE V smaller(V a, V b) {
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
+
+#undef SPOOL_ROUTINES_FOR
+#if SPOOL_HAS_SIMD
+#define SPOOL_ROUTINES_FOR(name, dtype) \
+  ((dtype) == DType::f32 ? &name##_of<float> : (dtype) == DType::f64 ? &name##_of<double> : nullptr)
+#else
+#define SPOOL_ROUTINES_FOR(name, dtype) nullptr
+#endif
+
+#undef SPOOL_ONCE
+#if HWY_ONCE
+#define SPOOL_ONCE(...) __VA_ARGS__
+#else
+#define SPOOL_ONCE(...)
+#endif
+
+/// Defines `name(dtype)` in spool::cpu, which gives the best instruction set's `name_of<T>`.
+#define SPOOL_EXPORT_ROUTINES(Routines, name)                            \
+  namespace HWY_NAMESPACE {                                              \
+  const Routines* name##_for([[maybe_unused]] DType dtype) {             \
+    return SPOOL_ROUTINES_FOR(name, dtype);                              \
+  }                                                                      \
+  }                                                                      \
+  SPOOL_ONCE(HWY_EXPORT(name##_for); const Routines* name(DType dtype) { \
+    return HWY_DYNAMIC_DISPATCH(name##_for)(dtype);                      \
+  })
 
 #endif

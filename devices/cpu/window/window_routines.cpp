@@ -13,11 +13,8 @@
 // These need the header above.
 #include "devices/cpu/window/max_pool-inl.h"
 #include "devices/cpu/window/window_sum-inl.h"
-#endif
 
 namespace spool::cpu::HWY_NAMESPACE {
-
-#if SPOOL_HAS_SIMD
 template <class T>
 constexpr WindowRoutines window_routines_of{lane_count<T>,
                                             max_groups<T>,
@@ -26,26 +23,9 @@ constexpr WindowRoutines window_routines_of{lane_count<T>,
                                             average_adjoint_groups<T>,
                                             depthwise_groups<T>,
                                             filter_grad_groups<T>};
-#endif
-
-const WindowRoutines* window_table([[maybe_unused]] DType dtype) {
-#if SPOOL_HAS_SIMD
-  if (dtype == DType::f32) return &window_routines_of<float>;
-  if (dtype == DType::f64) return &window_routines_of<double>;
-#endif
-  return nullptr;
-}
-
 }  // namespace spool::cpu::HWY_NAMESPACE
-
-#if HWY_ONCE
-namespace spool::cpu {
-
-HWY_EXPORT(window_table);
-
-const WindowRoutines* window_routines(DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(window_table)(dtype);
-}
-
-}  // namespace spool::cpu
 #endif
+
+namespace spool::cpu {
+SPOOL_EXPORT_ROUTINES(WindowRoutines, window_routines)
+}
