@@ -12,8 +12,9 @@
 
 namespace spool::detail {
 
+/// A higher layer may specialise this for a type of its own.
 template <class T>
-concept FormatsByToString =
+inline constexpr bool formats_by_to_string =
     std::same_as<T, Shape> || std::same_as<T, Ints> || std::same_as<T, DType> ||
     std::same_as<T, Device> || std::same_as<T, TensorSpec>;
 
@@ -33,10 +34,11 @@ template <class... Args>
 
 }  // namespace spool::detail
 
-template <spool::detail::FormatsByToString T>
+template <class T>
+  requires spool::detail::formats_by_to_string<T>
 struct fmt::formatter<T> {
   constexpr auto parse(format_parse_context& context) { return context.begin(); }
   auto format(const T& value, format_context& context) const {
-    return fmt::format_to(context.out(), "{}", spool::to_string(value));
+    return fmt::format_to(context.out(), "{}", to_string(value));
   }
 };

@@ -90,6 +90,15 @@ unsigned unsaved_overwritable_inputs(const ThreadState& state, const OpType& typ
   return bits;
 }
 
+/// Calls `run` under `observer` and those that enclose it.
+void run_observed(OpObserver* observer, const OpCall& call, FunctionRef<void()> run) {
+  if (observer) {
+    observer->observe(call, [&] { run_observed(observer->enclosing(), call, run); });
+  } else {
+    run();
+  }
+}
+
 // A child that is forked while another thread first makes one of these would wait for it for ever.
 [[maybe_unused]] const bool singletons_exist = [] {
   user_op_names();

@@ -34,9 +34,6 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
   virtual void observe_whole(const CompositeCall& /*call*/) {}
 };
 
-/// Calls `run` under `observer` and those that enclose it.
-void run_observed(OpObserver* observer, const OpCall& call, FunctionRef<void()> run);
-
 /// Tells observers that `output` is a composite of `inputs`, and returns it. `settings` are as for
 /// Attributes::add_each.
 template <class... Settings>

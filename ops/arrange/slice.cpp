@@ -134,6 +134,15 @@ Tensor slice_update(Tensor x, const Tensor& update, const Ints& starts) {
   return apply_op(op, std::move(x), update);
 }
 
+std::string to_string(const Margins& margins) {
+  std::string text = "[";
+  for (const auto& [before, after] : margins) {
+    if (text.size() > 1) text += ',';
+    text += to_string(Ints(before, after));
+  }
+  return text + ']';
+}
+
 Tensor pad(const Tensor& x, const Margins& paddings, Scalar value) {
   if (paddings.size() != x.rank()) {
     detail::fail("pad",

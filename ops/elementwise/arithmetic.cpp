@@ -8,11 +8,6 @@ namespace spool {
 namespace detail {
 namespace {
 
-void save_other_operand(Save& call) {
-  if (call.wants(0)) call.input(1);
-  if (call.wants(1)) call.input(0);
-}
-
 struct AddOp : BinaryOp<AddOp, BinaryFn::add> {
   Tensor gradient(Tensor dy, const Backward& /*call*/, int /*input*/) const { return dy; }
 };
@@ -24,7 +19,7 @@ struct SubOp : BinaryOp<SubOp, BinaryFn::sub> {
 };
 
 struct MulOp : BinaryOp<MulOp, BinaryFn::mul> {
-  void save(Save& call) const { save_other_operand(call); }
+  void save(Save& call) const { save_other_factor(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& other = call.input(1 - input);
     // A constant 0 is a mask. Where both factors vary, as in sqrt(x * x), infinity times 0 is open.
@@ -34,7 +29,7 @@ struct MulOp : BinaryOp<MulOp, BinaryFn::mul> {
 };
 
 struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
-  void save(Save& call) const { save_other_operand(call); }
+  void save(Save& call) const { save_other_factor(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return masked_mul(std::move(dy), call.input(1 - input));
   }
@@ -42,7 +37,7 @@ struct MaskedMulOp : BinaryOp<MaskedMulOp, BinaryFn::masked_mul> {
 
 /// Its slope in `a` is `b` even where `a` is 0, which jvp relies on.
 struct MulOrZeroOp : BinaryOp<MulOrZeroOp, BinaryFn::mul_or_zero> {
-  void save(Save& call) const { save_other_operand(call); }
+  void save(Save& call) const { save_other_factor(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     return input == 0 ? mul_or_zero(std::move(dy), call.input(1))
                       : masked_mul(call.input(0), std::move(dy));

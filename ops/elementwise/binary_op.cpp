@@ -6,17 +6,17 @@
 
 namespace spool::detail {
 
-Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
-  if (a == b) return a;
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b, int left_out) {
+  if (left_out == 0 && a == b) return a;
   Ints dims;
-  for (int axis = -std::max(a.rank(), b.rank()); axis < 0; ++axis) {
+  for (int axis = -std::max(a.rank(), b.rank()); axis < -left_out; ++axis) {
     const int64_t left = axis < -a.rank() ? 1 : a[axis];
     const int64_t right = axis < -b.rank() ? 1 : b[axis];
     if (left != right && left != 1 && right != 1) {
       fail(op,
-           "shapes {} and {} do not broadcast: counted from the end, dims must be equal or 1, "
+           "{}shapes {} and {} do not broadcast: counted from the end, dims must be equal or 1, "
            "but {} meets {}",
-           a, b, left, right);
+           left_out > 0 ? "the batch dims of " : "", a, b, left, right);
     }
     dims.push_back(left == 1 ? right : left);
   }

@@ -132,32 +132,14 @@ Tensor activate(Tensor x, Activation activation) {
 
 }  // namespace detail
 
-using detail::UnaryOp;
-using kernels::UnaryFn;
+#define SPOOL_ROW(name, ...)                                                  \
+  Tensor name(Tensor x) {                                                     \
+    return apply_op(detail::UnaryOp<kernels::UnaryFn::name>{}, std::move(x)); \
+  }
+SPOOL_UNARY_FUNCTIONS(SPOOL_ROW)
+#undef SPOOL_ROW
 
-Tensor operator-(Tensor x) { return apply_op(UnaryOp<UnaryFn::neg>{}, std::move(x)); }
-Tensor abs(Tensor x) { return apply_op(UnaryOp<UnaryFn::abs>{}, std::move(x)); }
-Tensor sign(Tensor x) { return apply_op(UnaryOp<UnaryFn::sign>{}, std::move(x)); }
-Tensor floor(Tensor x) { return apply_op(UnaryOp<UnaryFn::floor>{}, std::move(x)); }
-Tensor is_nan(Tensor x) { return apply_op(UnaryOp<UnaryFn::is_nan>{}, std::move(x)); }
-Tensor is_finite(Tensor x) { return apply_op(UnaryOp<UnaryFn::is_finite>{}, std::move(x)); }
-Tensor exp(Tensor x) { return apply_op(UnaryOp<UnaryFn::exp>{}, std::move(x)); }
-Tensor expm1(Tensor x) { return apply_op(UnaryOp<UnaryFn::expm1>{}, std::move(x)); }
-Tensor log(Tensor x) { return apply_op(UnaryOp<UnaryFn::log>{}, std::move(x)); }
-Tensor log1p(Tensor x) { return apply_op(UnaryOp<UnaryFn::log1p>{}, std::move(x)); }
-Tensor sqrt(Tensor x) { return apply_op(UnaryOp<UnaryFn::sqrt>{}, std::move(x)); }
-Tensor sin(Tensor x) { return apply_op(UnaryOp<UnaryFn::sin>{}, std::move(x)); }
-Tensor cos(Tensor x) { return apply_op(UnaryOp<UnaryFn::cos>{}, std::move(x)); }
-Tensor tan(Tensor x) { return apply_op(UnaryOp<UnaryFn::tan>{}, std::move(x)); }
-Tensor asin(Tensor x) { return apply_op(UnaryOp<UnaryFn::asin>{}, std::move(x)); }
-Tensor acos(Tensor x) { return apply_op(UnaryOp<UnaryFn::acos>{}, std::move(x)); }
-Tensor atan(Tensor x) { return apply_op(UnaryOp<UnaryFn::atan>{}, std::move(x)); }
-Tensor erf(Tensor x) { return apply_op(UnaryOp<UnaryFn::erf>{}, std::move(x)); }
-Tensor tanh(Tensor x) { return apply_op(UnaryOp<UnaryFn::tanh>{}, std::move(x)); }
-Tensor sigmoid(Tensor x) { return apply_op(UnaryOp<UnaryFn::sigmoid>{}, std::move(x)); }
-Tensor relu(Tensor x) { return apply_op(UnaryOp<UnaryFn::relu>{}, std::move(x)); }
-Tensor silu(Tensor x) { return apply_op(UnaryOp<UnaryFn::silu>{}, std::move(x)); }
-Tensor gelu(Tensor x) { return apply_op(UnaryOp<UnaryFn::gelu>{}, std::move(x)); }
+Tensor operator-(Tensor x) { return neg(std::move(x)); }
 
 Tensor square(const Tensor& x) { return x * x; }
 

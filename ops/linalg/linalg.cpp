@@ -275,7 +275,7 @@ Tensor solve(const Tensor& a, const Tensor& b) {
                  a.shape(), a.dim(-1), b.shape());
   }
   const Tensor columns = cast(b.rank() == 1 ? unsqueeze(b, 1) : b, DType::f64);
-  const Shape batch = detail::common_batch(op, a.shape(), columns.shape());
+  const Shape batch = detail::broadcast_shapes(op, a.shape(), columns.shape(), 2);
   const Tensor x = apply_op(detail::SolveOp{op, detail::epsilon_of(a), false},
                             detail::with_batch(squares, batch), detail::with_batch(columns, batch));
   return cast(b.rank() == 1 ? squeeze(x, -1) : x, a.dtype());

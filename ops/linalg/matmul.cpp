@@ -51,8 +51,7 @@ struct MatmulOp {
   }
 
   void save(Save& call) const {
-    if (call.wants(0)) call.input(1);
-    if (call.wants(1)) call.input(0);
+    save_other_factor(call);
     if (fuse_relu) call.output();
   }
 
@@ -102,7 +101,7 @@ Tensor multiply_rows(const MatmulOp& op, const Tensor& x, const Tensor& weight,
 
 Tensor multiply_matrices(const MatmulOp& op, const Tensor& a, const Tensor& b) {
   if (b.rank() == 2) return multiply_rows(op, a, b);
-  const Shape batch = common_batch(MatmulOp::name, a.shape(), b.shape());
+  const Shape batch = broadcast_shapes(MatmulOp::name, a.shape(), b.shape(), 2);
   return apply_op(op, a.rank() == 2 ? a : with_batch(a, batch), with_batch(b, batch));
 }
 

@@ -6,8 +6,9 @@
 
 namespace spool::detail {
 
-/// The shape that `a` and `b` broadcast to, or an error in the name of `op`.
-Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+/// The shape that `a` and `b` broadcast to, or an error in the name of `op`. For batches of
+/// matrices, the last two axes are `left_out`.
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b, int left_out = 0);
 
 /// The adjoint of broadcast_to.
 Tensor sum_to(Tensor x, const Shape& shape);

@@ -31,6 +31,12 @@ inline TensorSpec with_shape(const TensorSpec& spec, const Shape& shape) {
   return {shape, spec.dtype, spec.device};
 }
 
+/// In a product, the gradient of either factor reads only the other.
+inline void save_other_factor(Save& call) {
+  if (call.wants(0)) call.input(1);
+  if (call.wants(1)) call.input(0);
+}
+
 /// The `view` of an op that has nothing to do when its output has the spec of its input.
 inline void view_if_unchanged(Views& call) {
   if (call.inputs[0].spec() == call.specs[0]) call.declare(0, call.inputs[0]);

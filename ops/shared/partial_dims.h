@@ -7,6 +7,9 @@
 
 namespace spool::detail {
 
+template <>
+inline constexpr bool formats_by_to_string<PartialShape> = true;
+
 template <class... Dims>
 constexpr bool known(Dims... dims) {
   return ((dims != unknown) && ...);
@@ -31,11 +34,3 @@ inline Ints dims_of(const PartialShape& shape, int rank) {
 }
 
 }  // namespace spool::detail
-
-template <>
-struct fmt::formatter<spool::PartialShape> {
-  constexpr auto parse(format_parse_context& context) { return context.begin(); }
-  auto format(const spool::PartialShape& shape, format_context& context) const {
-    return fmt::format_to(context.out(), "{}", spool::to_string(shape));
-  }
-};

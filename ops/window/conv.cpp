@@ -54,12 +54,6 @@ bool has_no_products(const Forward& call) {
   return call.input(0).numel() == 0 || call.input(1).numel() == 0;
 }
 
-/// Each pass is bilinear, so the gradient of either factor reads only the other.
-void save_other_factor(Save& call) {
-  if (call.wants(0)) call.input(1);
-  if (call.wants(1)) call.input(0);
-}
-
 /// Takes x, the filter and optionally a bias.
 struct ConvOp {
   static constexpr const char* name = "conv";
