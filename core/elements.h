@@ -4,6 +4,7 @@
 #include <spool/dtype.h>
 
 #include <cstring>
+#include <limits>
 #include <string_view>
 
 #ifdef __CUDACC__
@@ -106,6 +107,20 @@ decltype(auto) visit_dtype(DType dtype, const char* expected, Visitor& visitor) 
 template <class Visitor>
 decltype(auto) visit_float(DType dtype, Visitor&& visitor) {
   return visit_dtype<is_full_float>(dtype, "f32 or f64", visitor);
+}
+
+struct FloatLimits {
+  double epsilon;
+  double smallest;  ///< Above 0.
+  double least_normal;
+  double largest;
+};
+
+inline FloatLimits limits_of(DType dtype) {
+  return visit_float(dtype, []<class T>(T) {
+    using Limits = std::numeric_limits<T>;
+    return FloatLimits{Limits::epsilon(), Limits::denorm_min(), Limits::min(), Limits::max()};
+  });
 }
 
 template <class Visitor>

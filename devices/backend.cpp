@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "devices/cpu/cpu_backend.h"
 #include "devices/gpu_loader.h"
 #include "devices/kernels/copy.h"
 #include "devices/kernels/index.h"
@@ -21,7 +20,7 @@ Settings& settings() {
 }
 
 Backend& backend(Device device) {
-  return device.is_cpu() ? cpu::cpu_backend() : gpu_backend(device.index());
+  return device.is_cpu() ? cpu_backend() : gpu_backend(device.index());
 }
 
 Path launch_kernel(Device device, Kernel kernel) {

@@ -85,6 +85,7 @@ class Backend {
 
 /// Starts the device on first use, or throws to say what it lacks.
 Backend& backend(Device device);
+Backend& cpu_backend();
 
 /// Runs a kernel, and tells this thread's PathLog.
 Path launch_kernel(Device device, Kernel kernel);

@@ -1,11 +1,11 @@
-#include "devices/gpu_check.h"
-
+// A GPU's first work, which shows whether its driver, libraries and kernels compute rightly.
 #include <cmath>
 #include <cstring>
 #include <deque>
 #include <random>
 
 #include "core/fail.h"
+#include "devices/gpu_loader.h"
 #include "devices/kernels/conv.h"
 #include "devices/kernels/matmul.h"
 #include "devices/kernels/normalize.h"

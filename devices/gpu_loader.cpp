@@ -11,7 +11,6 @@
 
 #include "core/fail.h"
 #include "core/fork_safe_mutex.h"
-#include "devices/gpu_check.h"
 
 namespace spool {
 namespace kernels {

@@ -15,6 +15,10 @@ Gpu& gpu_backend(int index);
 /// not `trusted` is checked on first use, as a real one is.
 void attach_gpu(Gpu& gpu, bool trusted = true);
 
+/// Runs a few tiny kernels on a GPU that nobody has used yet. Describes the first result that is
+/// not the CPU's, or returns an empty string. It leaves no trace in any statistics or PathLog.
+std::string first_wrong_result(Gpu& gpu);
+
 /// Loads the module at `path` for good, or throws to say which library it lacks.
 const GpuModule& load_gpu_module(const std::string& path);
 

@@ -126,8 +126,7 @@ void ProcessGroup::synchronize_batch_norm(const ParameterStore& store) const {
 }
 
 Tensor ProcessGroup::sum(Tensor x) const {
-  if (x.dtype() != DType::f32 && x.dtype() != DType::f64 && x.dtype() != DType::i32 &&
-      x.dtype() != DType::i64) {
+  if (!detail::is_full_float(x.dtype()) && x.dtype() != DType::i32 && x.dtype() != DType::i64) {
     fail("ProcessGroup", "sum takes dtype f32, f64, i32 or i64, not {}; convert with cast",
          x.dtype());
   }
@@ -135,7 +134,7 @@ Tensor ProcessGroup::sum(Tensor x) const {
 }
 
 Tensor ProcessGroup::mean(Tensor x, double weight) const {
-  if (x.dtype() != DType::f32 && x.dtype() != DType::f64) {
+  if (!detail::is_full_float(x.dtype())) {
     fail("ProcessGroup", "mean takes dtype f32 or f64, not {}; convert with cast", x.dtype());
   }
   detail::require_not_negative("ProcessGroup", "mean's weight", weight);

@@ -15,6 +15,9 @@ struct SumOverRanksOp {
   static constexpr unsigned overwritable_inputs = 0b1;
   const Job* job;
 
+  /// None, since a process has one job.
+  static void list_attributes(const SumOverRanksOp& /*op*/, Attributes& /*list*/) {}
+
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
   void forward(Forward& call) const { sum_into(*job, call.input(0), call.output_data()); }
@@ -29,7 +32,6 @@ struct SumOverRanksOp {
 
 Tensor sum_agreed(const Job& job, Tensor x) {
   if (!job.uses_mpi()) return x;
-  register_op<SumOverRanksOp>();
   return apply_op(SumOverRanksOp{&job}, std::move(x));
 }
 

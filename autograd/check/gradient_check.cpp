@@ -36,7 +36,8 @@ double root_mean_square(const std::vector<double>& values) {
 /// however small it gets. Their size is about the outputs' over the input's.
 bool is_lost_to_cancellation(const GradientReport& second, const detail::CheckedFunction& first,
                              const std::vector<Tensor>& arguments) {
-  double rounding = 256 * detail::epsilon_of(second.dtype) * root_mean_square(first.values());
+  double rounding =
+      256 * detail::limits_of(second.dtype).epsilon * root_mean_square(first.values());
   for (const int argument : {second.input, second.output}) {
     const double size = root_mean_square(arguments[argument].to_vector<double>());
     if (size > 0) rounding /= size;

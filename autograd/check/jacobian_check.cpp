@@ -147,7 +147,7 @@ class InputCheck {
       if (std::isfinite(x_[index])) coarsest = std::max(coarsest, std::abs(x_[index] / weight));
       unit = std::min(unit, scale(index));
     }
-    const double smallest = 8 * epsilon_of(precision_.dtype) * coarsest;
+    const double smallest = 8 * limits_of(precision_.dtype).epsilon * coarsest;
     const double largest = options_.step > 0 ? options_.step : std::min(8 / unit, 1e30);
     return {f_, input_, direction, {smallest, precision_.step, largest}};
   }
@@ -176,7 +176,7 @@ class InputCheck {
   SlopeTolerance tolerance(double size, double atol) const {
     return {precision_.rtol, atol, precision_.rtol * size,
             size == 0 ? INFINITY : precision_.resolution * size,
-            8 * epsilon_of(precision_.dtype) * size};
+            8 * limits_of(precision_.dtype).epsilon * size};
   }
 
   SlopeFinding judge(Line& line, Terms weights, double analytic, const SlopeTolerance& tolerance) {
@@ -234,7 +234,7 @@ class InputCheck {
       height = std::max(height, norm(weights, across.central));
     if (height > 0 && norm(direction, gradient) > 1000 * height) return false;
     const auto is_unsettled = [&](double ulps) {
-      const double factor = 1 + ulps * epsilon_of(precision_.dtype);
+      const double factor = 1 + ulps * limits_of(precision_.dtype).epsilon;
       Values elements = x_;
       for (double& element : elements) element *= factor;
       Sparse scaled(weights.begin(), weights.end());

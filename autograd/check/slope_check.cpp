@@ -4,17 +4,11 @@
 #include <cmath>
 #include <limits>
 
-#include "core/elements.h"
-
 namespace spool::detail {
 namespace {
 
 /// Stairs wider than this are taken for the function's own, and narrower ones for rounding.
 constexpr double coarse_step = 1e-3;
-
-double least_normal(DType dtype) {
-  return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::min(); });
-}
 
 /// The differences at one step, as slopes.
 struct Quotients {
@@ -40,7 +34,7 @@ class SlopeCheck {
         tolerance_(tolerance),
         dtype_(dtype),
         size_(norm(weights, line.function().values())),
-        rounding_(epsilon_of(dtype) * size_ + least_normal(dtype)) {}
+        rounding_(limits_of(dtype).epsilon * size_ + limits_of(dtype).least_normal) {}
 
   SlopeFinding run(int& attempts) {
     const Quotients first = quotients(line_.first());
@@ -225,7 +219,7 @@ class SlopeCheck {
   /// on coarser stairs than a straight line does.
   bool may_be_saturated(double slope) const {
     const double step = rungs_.back().step;
-    if (size_ == 0 || slope * step < size_ * std::sqrt(epsilon_of(dtype_))) return true;
+    if (size_ == 0 || slope * step < size_ * std::sqrt(limits_of(dtype_).epsilon)) return true;
     return slope * step < size_ / 100 && error(line_.analytic_across(step, weights_)) > slope / 4;
   }
 
@@ -308,10 +302,6 @@ double SlopeFinding::error() const {
 SlopeFinding check_slope(Line& line, Terms weights, double analytic,
                          const SlopeTolerance& tolerance, DType dtype, int& attempts) {
   return SlopeCheck(line, weights, analytic, tolerance, dtype).run(attempts);
-}
-
-double epsilon_of(DType dtype) {
-  return visit_float(dtype, []<class T>(T) -> double { return std::numeric_limits<T>::epsilon(); });
 }
 
 }  // namespace spool::detail

@@ -4,6 +4,7 @@
 #include <spool/gradient_check.h>
 
 #include "autograd/check/finite_differences.h"
+#include "core/elements.h"
 
 namespace spool::detail {
 
@@ -34,7 +35,5 @@ struct SlopeFinding {
 /// and each attempt uses up one of `attempts`.
 SlopeFinding check_slope(Line& line, Terms weights, double analytic,
                          const SlopeTolerance& tolerance, DType dtype, int& attempts);
-
-double epsilon_of(DType dtype);
 
 }  // namespace spool::detail

@@ -40,7 +40,7 @@ struct AccumulateOp : NoAttributes {
     };
     const void* a = TensorAccess::data(call.input(0));
     const void* b = TensorAccess::data(call.input(1));
-    if (size_of(dtype) > 2) {
+    if (!is_half_float(dtype)) {
       add(dtype, a, b, call.output_data());
       return;
     }

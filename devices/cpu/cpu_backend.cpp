@@ -1,4 +1,3 @@
-#include "devices/cpu/cpu_backend.h"
 
 #include <hwy/targets.h>
 #include <spool/runtime.h>
@@ -53,10 +52,9 @@ class CpuBackend final : public kernels::Backend {
 };
 
 }  // namespace
+}  // namespace spool::cpu
 
-kernels::Backend& cpu_backend() {
-  static kernels::Backend& backend = *new CpuBackend;
+spool::kernels::Backend& spool::kernels::cpu_backend() {
+  static Backend& backend = *new cpu::CpuBackend;
   return backend;
 }
-
-}  // namespace spool::cpu

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <span>
 
-#include "devices/cpu/cpu_backend.h"
 #include "devices/cpu/element/element_routines.h"
 #include "devices/cpu/simd/traffic.h"
 #include "devices/cpu/tuned.h"
@@ -41,7 +40,7 @@ void run_plain(kernels::Matmul matmul, DType dtype, const void* a, const void* b
   matmul.b.data = b;
   matmul.y = y;
   matmul.masked = false;
-  cpu_backend().run(&matmul);
+  kernels::cpu_backend().run(&matmul);
 }
 
 void run_plain(kernels::Conv conv, DType dtype, const void* a, const void* b, void* y) {
@@ -50,7 +49,7 @@ void run_plain(kernels::Conv conv, DType dtype, const void* a, const void* b, vo
   conv.b = b;
   conv.result = y;
   conv.accumulate = conv.masked = false;
-  cpu_backend().run(&conv);
+  kernels::cpu_backend().run(&conv);
 }
 
 template <class T>

@@ -1,6 +1,5 @@
 #include "devices/kernels/normalize.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "devices/portable/portable.h"

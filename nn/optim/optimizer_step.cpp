@@ -38,10 +38,10 @@ void require_settings_fit_f32(const OptimizerState& state, const OptimizerGroup&
 /// that the op may overwrite them, and then hands back the new ones or else the old.
 class DeviceStep {
  public:
-  DeviceStep(const OptimizerState& state, Device device)
-      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov}, device_(device) {}
+  explicit DeviceStep(const OptimizerState& state)
+      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov} {}
 
-  Device device() const { return device_; }
+  Device device() const { return gradients_.front().device(); }
 
   void add(const UpdateOp::Item& item, OptimizerSlot& slot, ParameterState& parameter,
            const Tensor& gradient) {
@@ -84,7 +84,6 @@ class DeviceStep {
   }
 
   UpdateOp op_;
-  Device device_;
   std::vector<std::pair<OptimizerSlot*, ParameterState*>> targets_;
   std::vector<Tensor*> places_;  ///< Where each input that is not a gradient lives.
   std::vector<Tensor> gradients_;
@@ -154,7 +153,7 @@ void take_step(OptimizerState& state, const Gradients& gradients, double factor)
     if (gradient.numel() == 0) continue;
     OptimizerSlot& slot = state.slot_for(parameter);
     const auto found = std::ranges::find(steps, gradient.device(), &DeviceStep::device);
-    DeviceStep& step = found == steps.end() ? steps.emplace_back(state, gradient.device()) : *found;
+    DeviceStep& step = found == steps.end() ? steps.emplace_back(state) : *found;
     step.add(update_item(state, slot, held, factor), slot, held, gradient);
   }
   // The old values on one device must outlast a failure on another.

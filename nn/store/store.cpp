@@ -46,7 +46,7 @@ void detail::StoreState::for_each_under(std::string_view prefix, FunctionRef<voi
 
 ParameterStore::ParameterStore(const StoreOptions& options)
     : state_(std::make_shared<detail::StoreState>(options)) {
-  if (options.dtype != DType::f32 && options.dtype != DType::f64) {
+  if (!detail::is_full_float(options.dtype)) {
     detail::fail("ParameterStore", "its dtype must be f32 or f64, not {}", options.dtype);
   }
 }

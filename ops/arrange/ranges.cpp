@@ -15,7 +15,7 @@
 namespace spool {
 namespace {
 
-using detail::TensorAccess;
+using detail::tabulate;
 
 struct ArangeOp {
   static constexpr const char* name = "arange";
@@ -33,15 +33,6 @@ struct ArangeOp {
 double rounded_to(DType dtype, double value) {
   return detail::visit_any(
       dtype, [&]<class T>(T) { return detail::convert<double>(detail::convert<T>(value)); });
-}
-
-template <class Value>
-Tensor tabulate(int64_t count, const Value& value_at) {
-  using T = decltype(value_at(count));
-  Tensor result = TensorAccess::allocate(count, dtype_of<T>);
-  T* const values = static_cast<T*>(TensorAccess::writable(result));
-  for (int64_t i = 0; i < count; ++i) values[i] = value_at(i);
-  return result;
 }
 
 /// Point `i` of `steps`. Dividing last, in a wider type, makes whole numbers come out whole.

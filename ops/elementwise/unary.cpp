@@ -151,7 +151,7 @@ Tensor ceil(Tensor x) {
 Tensor round(Tensor x) {
   detail::require_float("round", x);
   // From this size on there are no fraction bits, so adding it rounds a half to even.
-  const double whole = x.dtype() == DType::f32 ? 0x1p23 : 0x1p52;
+  const double whole = 1 / detail::limits_of(x.dtype()).epsilon;
   const Tensor size = abs(detach(x));
   return sign(std::move(x)) * where(size < whole, size + whole - whole, size);
 }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/elements.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
 #include "ops/shared/families.h"
@@ -33,11 +34,6 @@ void write_matrix(Forward& call, int64_t index, const Eigen::MatrixXd& matrix) {
 }
 
 constexpr double f64_epsilon = std::numeric_limits<double>::epsilon();
-
-/// The relative spacing of the numbers that a caller's matrix is made of.
-double epsilon_of(const Tensor& a) {
-  return a.dtype() == DType::f32 ? std::numeric_limits<float>::epsilon() : f64_epsilon;
-}
 
 // The sizes of the terms that add up to each entry of a factored matrix.
 
@@ -276,27 +272,29 @@ Tensor solve(const Tensor& a, const Tensor& b) {
   }
   const Tensor columns = cast(b.rank() == 1 ? unsqueeze(b, 1) : b, DType::f64);
   const Shape batch = detail::broadcast_shapes(op, a.shape(), columns.shape(), 2);
-  const Tensor x = apply_op(detail::SolveOp{op, detail::epsilon_of(a), false},
+  const Tensor x = apply_op(detail::SolveOp{op, detail::limits_of(a.dtype()).epsilon, false},
                             detail::with_batch(squares, batch), detail::with_batch(columns, batch));
   return cast(b.rank() == 1 ? squeeze(x, -1) : x, a.dtype());
 }
 
 Tensor inverse(const Tensor& a) {
   const Tensor squares = detail::checked_squares("inverse", a);
-  return cast(apply_op(detail::SolveOp{"inverse", detail::epsilon_of(a), false}, squares,
-                       broadcast_to(detail::identity_like(a), a.shape())),
+  return cast(apply_op(detail::SolveOp{"inverse", detail::limits_of(a.dtype()).epsilon, false},
+                       squares, broadcast_to(detail::identity_like(a), a.shape())),
               a.dtype());
 }
 
 Tensor cholesky(const Tensor& a) {
   const Tensor squares = detail::checked_squares("cholesky", a);
   Tensor symmetric = squares * 0.5 + detail::swap_matrix_axes(squares) * 0.5;
-  return cast(apply_op(detail::CholeskyOp{detail::epsilon_of(a)}, std::move(symmetric)), a.dtype());
+  return cast(
+      apply_op(detail::CholeskyOp{detail::limits_of(a.dtype()).epsilon}, std::move(symmetric)),
+      a.dtype());
 }
 
 Tensor logdet(const Tensor& a) {
   const Tensor squares = detail::checked_squares("logdet", a);
-  return cast(apply_op(detail::LogdetOp{detail::epsilon_of(a)}, squares), a.dtype());
+  return cast(apply_op(detail::LogdetOp{detail::limits_of(a.dtype()).epsilon}, squares), a.dtype());
 }
 
 }  // namespace spool

@@ -2,8 +2,6 @@
 #include <spool/loss.h>
 #include <spool/reduce.h>
 
-#include <limits>
-
 #include "autograd/tape/sweep.h"
 #include "devices/kernels/softmax.h"
 #include "ops/shared/building_blocks.h"
@@ -137,9 +135,7 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions
 
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, const HuberOptions& options) {
   detail::require_matching_target("huber_loss", prediction, target);
-  const double least =
-      prediction.dtype() == DType::f32 ? std::numeric_limits<float>::denorm_min() : 0;
-  if (!(options.delta > 0 && options.delta >= least)) {
+  if (!(options.delta >= detail::limits_of(prediction.dtype()).smallest)) {
     detail::fail("huber_loss", "delta is {}, but must be positive in {}", options.delta,
                  prediction.dtype());
   }

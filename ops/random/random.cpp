@@ -4,7 +4,6 @@
 #include <spool/random.h>
 
 #include <cmath>
-#include <limits>
 
 #include "autograd/tape/parameter_access.h"
 #include "ops/shared/building_blocks.h"
@@ -69,17 +68,14 @@ Tensor draw_words(const Generator& generator, int64_t count) {
 }
 
 TensorSpec floating_draw(const char* op, const Shape& shape, const TensorOptions& options) {
-  if (options.dtype != DType::f32 && options.dtype != DType::f64) {
+  if (!is_full_float(options.dtype)) {
     fail(op, "it draws dtype f32 or f64, not {}; use integers, or convert with cast",
          options.dtype);
   }
   return {shape, options.dtype, options.device};
 }
 
-bool is_finite_in(DType dtype, double value) {
-  return std::abs(value) <= (dtype == DType::f32 ? std::numeric_limits<float>::max()
-                                                 : std::numeric_limits<double>::max());
-}
+bool is_finite_in(DType dtype, double value) { return std::abs(value) <= limits_of(dtype).largest; }
 
 }  // namespace
 

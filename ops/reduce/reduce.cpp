@@ -41,10 +41,6 @@ void reduce_runs(Forward& call, AxisSet axes, ReduceFn fn, double divisor) {
   }
 }
 
-void view_unless_reduced(Views& call) {
-  if (call.inputs[0].numel() == call.specs[0].shape.numel()) call.declare(0, call.inputs[0]);
-}
-
 template <bool averages>
 struct SumOp {
   static constexpr const char* name = averages ? "mean" : "sum";
@@ -57,7 +53,7 @@ struct SumOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
-  void view(Views& call) const { view_unless_reduced(call); }
+  void view(Views& call) const { view_if_unchanged(call); }
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
@@ -95,7 +91,7 @@ struct ExtremeOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
-  void view(Views& call) const { view_unless_reduced(call); }
+  void view(Views& call) const { view_if_unchanged(call); }
   void forward(Forward& call) const { reduce_runs(call, axes, fn, 1); }
 
   void save(Save& call) const {

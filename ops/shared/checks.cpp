@@ -5,14 +5,14 @@
 namespace spool::detail {
 
 void require_float(std::string_view op, const Tensor& x) {
-  if (x.dtype() != DType::f32 && x.dtype() != DType::f64) {
+  if (!is_full_float(x.dtype())) {
     fail(op, "it takes dtype f32 or f64, but was given {}; convert with cast(x, DType::f32)",
          x.spec());
   }
 }
 
 void require_number(std::string_view op, const Tensor& x) {
-  if (x.dtype() == DType::boolean || size_of(x.dtype()) == 2) {
+  if (!is_number(x.dtype())) {
     fail(op, "it takes dtype f32, f64, i32, i64 or u8, but was given {}; convert with cast",
          x.spec());
   }

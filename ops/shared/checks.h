@@ -37,9 +37,21 @@ inline void save_other_factor(Save& call) {
   if (call.wants(1)) call.input(0);
 }
 
-/// The `view` of an op that has nothing to do when its output has the spec of its input.
+/// The `view` of an op that has nothing to do if the count, dtype and device stay the same.
 inline void view_if_unchanged(Views& call) {
-  if (call.inputs[0].spec() == call.specs[0]) call.declare(0, call.inputs[0]);
+  const auto& [shape, dtype, device] = call.specs[0];
+  const Tensor& x = call.inputs[0];
+  if (x.numel() == shape.numel() && x.dtype() == dtype && x.device() == device) call.declare(0, x);
+}
+
+/// A vector on the CPU whose element i is `value_at(i)`.
+template <class Value>
+Tensor tabulate(int64_t count, const Value& value_at) {
+  using T = decltype(value_at(count));
+  Tensor result = TensorAccess::allocate(count, dtype_of<T>);
+  T* const values = static_cast<T*>(TensorAccess::writable(result));
+  for (int64_t i = 0; i < count; ++i) values[i] = value_at(i);
+  return result;
 }
 
 /// Sets every element of an output, as when a sum has no terms.

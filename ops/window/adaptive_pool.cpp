@@ -16,10 +16,11 @@ Tensor level_bins(const Tensor& x, const AxisResize& resize) {
   if (resize.from % resize.to == 0) return x;
   // No bin is longer than this.
   const int64_t length = (resize.from + 2 * resize.to - 2) / resize.to;
-  return take_from(x, resize.axis, resize.to * length, [&](int64_t i) {
+  const auto source = [&](int64_t i) {
     const kernels::InputRange bin = kernels::adaptive_bin(i / length, resize.from, resize.to);
     return std::min(bin.first + i % length, bin.last);
-  });
+  };
+  return take(x, to(tabulate(resize.to * length, source), x.device()), resize.axis);
 }
 
 Tensor max_of_bins_along(const Tensor& x, const AxisResize& resize) {

@@ -83,13 +83,4 @@ Tensor resize_each_axis(const char* op, Tensor x, const Ints& size, const Layout
   return x;
 }
 
-/// Element i along the axis becomes the one at `source(i)`.
-template <class Source>
-Tensor take_from(const Tensor& x, int axis, int64_t count, const Source& source) {
-  Tensor indices = TensorAccess::allocate(count, DType::i64);
-  auto* const index = static_cast<int64_t*>(TensorAccess::writable(indices));
-  for (int64_t i = 0; i < count; ++i) index[i] = source(i);
-  return take(x, to(std::move(indices), x.device()), axis);
-}
-
 }  // namespace spool::detail

@@ -32,9 +32,10 @@ Tensor nearest_along(const Tensor& x, const AxisResize& resize, PixelAlignment a
   }
   const kernels::PixelPositions positions = pixel_positions(resize, alignment);
   const int64_t half = alignment == PixelAlignment::origins ? 0 : positions.denominator / 2;
-  return take_from(x, resize.axis, resize.to, [&](int64_t o) {
+  const auto source = [&](int64_t o) {
     return (positions.numerator(o) + half) / positions.denominator;
-  });
+  };
+  return take(x, to(tabulate(resize.to, source), x.device()), resize.axis);
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 // A CPU device that has the portable kernels only.
-#include "devices/cpu/cpu_backend.h"
 #include "devices/portable/portable.h"
 
 namespace spool::cpu {
@@ -21,10 +20,9 @@ class PortableBackend final : public kernels::Backend {
 };
 
 }  // namespace
+}  // namespace spool::cpu
 
-kernels::Backend& cpu_backend() {
-  static PortableBackend backend;
+spool::kernels::Backend& spool::kernels::cpu_backend() {
+  static cpu::PortableBackend backend;
   return backend;
 }
-
-}  // namespace spool::cpu

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <map>
+#include <set>
 
 #include "tests/support/check.h"
 #include "tests/support/dice.h"
@@ -67,7 +68,9 @@ class Census {
     for (const auto& [row, counts] : counts_) {
       const auto& [family, dtype, fault] = row;
       fmt::print("| {} | {} | {} | {} | {} | {} | {} |\n", family, to_string(dtype),
-                 fault_names[static_cast<int>(fault)], counts[0], counts[2], counts[3], counts[1]);
+                 fault_names[static_cast<int>(fault)], counts.count(GradientVerdict::passed),
+                 counts.count(GradientVerdict::wrong), counts.count(GradientVerdict::inconclusive),
+                 counts.count(GradientVerdict::not_smooth));
     }
   }
 
@@ -86,7 +89,7 @@ class Census {
           INFO(doctest::String(fault_names[fault]), " at site ", plant.site, ", times 1e", power,
                " in ", to_string(dtype), ": ", to_string(report));
           check_promises(report.verdict, plant.fault, dtype, family == "Ops");
-          ++counts_[{family, dtype, plant.fault}][static_cast<int>(report.verdict)];
+          counts_[{family, dtype, plant.fault}].insert(report.verdict);
         }
       }
     }
@@ -127,7 +130,7 @@ class Census {
   const char* given_seed_ = std::getenv("SPOOL_PLANTED_SEED");
   uint64_t seed_ = given_seed_ ? std::stoull(given_seed_) : 1;
   Dice dice_{seed_};
-  std::map<std::tuple<std::string, DType, Fault>, std::array<int, 4>> counts_;
+  std::map<std::tuple<std::string, DType, Fault>, std::multiset<GradientVerdict>> counts_;
 };
 
 TEST_CASE("planted rules are caught and right ones are not, in brief") {

@@ -1,7 +1,6 @@
 // Fetches memory into the cache a little at a time, while the register tile is busy.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "devices/cpu/gemm/grid.h"

@@ -8,7 +8,6 @@
 #include "bench/workload.h"
 #include "devices/backend.h"
 #include "devices/cuda/conv_plan.h"
-#include "devices/gpu_check.h"
 #include "devices/gpu_loader.h"
 #include "tests/devices/cuda/conv_cases.h"
 #include "tests/devices/cuda/module/h100.h"
