@@ -1,4 +1,5 @@
 // What a GPU does between a bad index and its report.
+#include <cmath>
 #include <filesystem>
 #include <thread>
 
@@ -41,6 +42,26 @@ TEST_CASE("steps between a bad index and its report change no parameter or momen
   };
   check();
   with_portable_kernels(check);
+}
+
+TEST_CASE("a step that is refused on its second device changes nothing on its first") {
+  const auto train = [](bool with_refusal) {
+    const Parameter near("near", random_tensor(40, 1));
+    const Parameter far("far", on_gpu(random_tensor(40, 2)));
+    Adam optimizer;
+    const auto step = [&](double scale) {
+      Gradients gradients;
+      gradients.set(near, sin(near.value()));
+      gradients.set(far, sin(far.value()) * scale);
+      const NanDetector detector;
+      optimizer.step(gradients);
+    };
+    step(1);
+    if (with_refusal) CHECK_REFUSED(step(INFINITY), "'far'", "no step");
+    step(1);
+    return concat({near.value(), to(far.value(), Device::cpu())}, 0);
+  };
+  CHECK(has_same_bits(train(true), train(false)));
 }
 
 TEST_CASE("running statistics keep their values between a bad index and its report") {

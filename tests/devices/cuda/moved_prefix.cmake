@@ -22,7 +22,7 @@ function(expect text)
   endif()
 endfunction()
 
-run_traced(${RUN_CASES} ${CMAKE_CURRENT_LIST_DIR}/../cases/xla_conv2d.jsonl)
+run_traced(${RUN_CASES} ${CMAKE_CURRENT_LIST_DIR}/../../cases/xla_conv2d.jsonl)
 expect(" 0 failed")
 if(output MATCHES "libspool_cuda|libcublas|libcudnn|libcudart")
   message(FATAL_ERROR "A program that used only the CPU loaded ${CMAKE_MATCH_0}")
