@@ -10,7 +10,7 @@
 #include "distributed/agreement.h"
 #include "distributed/reductions.h"
 #include "distributed/transport.h"
-#include "nn/layers/access.h"
+#include "nn/access.h"
 #include "nn/store/store_state.h"
 
 namespace spool {

@@ -8,8 +8,8 @@
 
 #include "core/fail.h"
 #include "io/text.h"
+#include "nn/access.h"
 #include "nn/files/strict_load.h"
-#include "nn/layers/access.h"
 #include "nn/loader/loader_state.h"
 #include "nn/optim/optimizer_state.h"
 #include "nn/report/metrics_state.h"

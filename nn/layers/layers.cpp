@@ -6,7 +6,7 @@
 
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
-#include "nn/layers/access.h"
+#include "nn/access.h"
 #include "nn/store/store_state.h"
 
 namespace spool {

@@ -8,7 +8,7 @@
 
 #include "core/fail.h"
 #include "io/stored_array.h"
-#include "nn/layers/access.h"
+#include "nn/access.h"
 #include "nn/report/metrics_state.h"
 
 namespace spool::testing {
