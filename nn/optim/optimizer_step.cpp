@@ -1,7 +1,6 @@
 // From gradients to the op that updates parameters.
 #include <spool/fill.h>
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -35,58 +34,67 @@ void require_settings_fit_f32(const OptimizerState& state, const OptimizerGroup&
 }
 
 /// The part of a step that is on one device. It holds the values and moments while its op runs, so
-/// that the op may overwrite them, and then hands back the new ones or else the old.
+/// that the op may overwrite them. Unless it finishes, it puts the old ones back.
 class DeviceStep {
  public:
-  explicit DeviceStep(const OptimizerState& state)
-      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov} {}
-
-  Device device() const { return gradients_.front().device(); }
+  DeviceStep(const OptimizerState& state, std::size_t most_parameters)
+      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov} {
+    op_.items.reserve(most_parameters);
+    targets_.reserve(most_parameters);
+    places_.reserve(3 * most_parameters);
+    inputs_.reserve(4 * most_parameters);
+  }
+  DeviceStep(const DeviceStep&) = delete;
+  ~DeviceStep() {
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      if (places_[i].was_defined) *places_[i].tensor = std::move(inputs_[i]);
+    }
+  }
 
   void add(const UpdateOp::Item& item, OptimizerSlot& slot, ParameterState& parameter,
            const Tensor& gradient) {
     op_.items.push_back(item);
-    targets_.emplace_back(&slot, &parameter);
-    gradients_.push_back(gradient);
-    places_.push_back(&parameter.value);
-    for (Tensor* moment : {has_first_moment(op_.rule, item.momentum) ? &slot.first : nullptr,
-                           has_second_moment(op_.rule) ? &slot.second : nullptr}) {
-      if (!moment) continue;
-      if (!moment->defined()) *moment = zeros_like(gradient);
-      places_.push_back(moment);
-    }
+    targets_.push_back({&slot, &parameter, &gradient});
+    const auto borrow = [&](Tensor& x) {
+      const bool is_defined = x.defined();
+      inputs_.push_back(is_defined ? std::move(x) : zeros_like(gradient));
+      places_.push_back({&x, is_defined});
+    };
+    borrow(parameter.value);
+    if (has_first_moment(op_.rule, item.momentum)) borrow(slot.first);
+    if (has_second_moment(op_.rule)) borrow(slot.second);
   }
 
   void run(bool in_place) {
-    std::vector<Tensor> inputs;
-    inputs.reserve(places_.size() + gradients_.size());
-    for (Tensor* place : places_) inputs.push_back(in_place ? std::move(*place) : *place);
-    std::ranges::move(gradients_, std::back_inserter(inputs));
-    try {
-      results_ = without_recording([&] { return apply_to_owned(op_, inputs); });
-    } catch (...) {
-      hand_back(inputs);
-      throw;
-    }
+    const std::vector<Tensor> spared = in_place ? std::vector<Tensor>() : inputs_;
+    for (const Target& target : targets_) inputs_.push_back(*target.gradient);
+    results_ = without_recording([&] { return apply_to_owned(op_, inputs_); });
   }
 
   void finish() {
-    hand_back(results_);
-    for (const auto& [slot, parameter] : targets_) {
-      parameter->set(std::move(parameter->value));
-      ++slot->steps;
+    for (std::size_t i = 0; i < places_.size(); ++i) *places_[i].tensor = std::move(results_[i]);
+    places_.clear();
+    for (const Target& target : targets_) {
+      target.parameter->set(std::move(target.parameter->value));
+      ++target.slot->steps;
     }
   }
 
  private:
-  void hand_back(std::vector<Tensor>& tensors) {
-    for (std::size_t i = 0; i < places_.size(); ++i) *places_[i] = std::move(tensors[i]);
-  }
+  struct Target {
+    OptimizerSlot* slot;
+    ParameterState* parameter;
+    const Tensor* gradient;
+  };
+  struct Place {
+    Tensor* tensor;
+    bool was_defined;
+  };
 
   UpdateOp op_;
-  std::vector<std::pair<OptimizerSlot*, ParameterState*>> targets_;
-  std::vector<Tensor*> places_;  ///< Where each input that is not a gradient lives.
-  std::vector<Tensor> gradients_;
+  std::vector<Target> targets_;
+  std::vector<Place> places_;  ///< Where each input that is not a gradient lives.
+  std::vector<Tensor> inputs_;
   std::vector<Tensor> results_;
 };
 
@@ -135,7 +143,7 @@ OptimizerSlot& OptimizerState::slot_for(const Parameter& parameter) {
   return slot;
 }
 
-void take_step(OptimizerState& state, const Gradients& gradients, double factor) {
+void take_step(OptimizerState& state, const Gradients& gradients, double factor) try {
   std::vector<std::shared_ptr<ParameterState>> parameters;
   parameters.reserve(gradients.size());
   for (const Gradients::Entry& entry : gradients) {
@@ -143,7 +151,7 @@ void take_step(OptimizerState& state, const Gradients& gradients, double factor)
   }
   // No other thread may take a value while it is being overwritten.
   const HeldTogether all(std::move(parameters));
-  std::vector<DeviceStep> steps;
+  std::map<int, DeviceStep> steps;  // The CPU first.
   for (const auto& [parameter, gradient] : gradients) {
     ParameterState& held = all[ParameterAccess::state(parameter)];
     require_float(held.name, held.value);
@@ -152,14 +160,20 @@ void take_step(OptimizerState& state, const Gradients& gradients, double factor)
     }
     if (gradient.numel() == 0) continue;
     OptimizerSlot& slot = state.slot_for(parameter);
-    const auto found = std::ranges::find(steps, gradient.device(), &DeviceStep::device);
-    DeviceStep& step = found == steps.end() ? steps.emplace_back(state) : *found;
-    step.add(update_item(state, slot, held, factor), slot, held, gradient);
+    const UpdateOp::Item item = update_item(state, slot, held, factor);
+    const int device = gradient.device().is_cpu() ? -1 : gradient.device().index();
+    steps.try_emplace(device, state, gradients.size())
+        .first->second.add(item, slot, held, gradient);
   }
-  // The old values on one device must outlast a failure on another.
-  for (DeviceStep& step : steps) step.run(/*in_place=*/steps.size() == 1);
-  for (DeviceStep& step : steps) step.finish();
+  // The old values on one device must outlast a failure on the next.
+  for (auto& [device, step] : steps) step.run(/*in_place=*/device == steps.rbegin()->first);
+  for (auto& [device, step] : steps) step.finish();
   ++state.steps;
+} catch (...) {
+  std::erase_if(state.slots, [](const auto& named) {
+    return named.second.steps == 0 && named.second.group == 0 && !named.second.missed_group;
+  });
+  throw;
 }
 
 }  // namespace spool::detail

@@ -19,9 +19,11 @@ struct UnaryRule {
   Tensor (*gradient)(Tensor dy, const Tensor& kept) = nullptr;  ///< Null for a flat function.
 };
 
-/// 1 - x * x would cancel near 1 and -1.
 Tensor asin_gradient(Tensor dy, const Tensor& x) {
-  return div_or_zero(std::move(dy), sqrt((1 - x) * (1 + x)));
+  // 1 - x * x would cancel near 1 and -1, but has the better slope: this one's cancels near 0.
+  Tensor rest = (1 - x) * (1 + x);
+  if (is_tracked(x)) rest = detach(rest) - (x * x - detach(x * x));
+  return div_or_zero(std::move(dy), sqrt(std::move(rest)));
 }
 
 constexpr UnaryRule rule_of(UnaryFn fn) {

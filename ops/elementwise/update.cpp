@@ -11,8 +11,9 @@ namespace spool::detail {
 OpTypes update_ops() { return op_types<UpdateOp>(); }
 
 std::vector<TensorSpec> UpdateOp::infer(Inputs inputs) const {
-  std::vector<TensorSpec> specs(inputs.size() - items.size());
-  for (std::size_t i = 0; i < specs.size(); ++i) specs[i] = inputs[i].spec();
+  std::vector<TensorSpec> specs;
+  specs.reserve(inputs.size());
+  for (const Tensor& x : inputs.first(inputs.size() - items.size())) specs.push_back(x.spec());
   return specs;
 }
 
@@ -27,11 +28,13 @@ void UpdateOp::forward(Forward& call) const {
   };
   for (const Item& item : items) {
     const Tensor& value = call.input(next);
-    by_dtype_and_momentum[{value.dtype(), item.momentum}].push_back(
-        {value.numel(), data_of(call.input(gradient++)), data_of(value), call.output_data(next++),
-         has_first_moment(rule, item.momentum) ? moment() : nullptr,
-         has_second_moment(rule) ? moment() : nullptr, item.rate, item.decay, item.l2,
-         item.root_scale});
+    auto& alike = by_dtype_and_momentum[{value.dtype(), item.momentum}];
+    alike.reserve(items.size());
+    alike.push_back({value.numel(), data_of(call.input(gradient++)), data_of(value),
+                     call.output_data(next++),
+                     has_first_moment(rule, item.momentum) ? moment() : nullptr,
+                     has_second_moment(rule) ? moment() : nullptr, item.rate, item.decay, item.l2,
+                     item.root_scale});
   }
   for (const auto& [key, alike] : by_dtype_and_momentum) {
     kernels::launch(call.device(),

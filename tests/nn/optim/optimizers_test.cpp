@@ -183,6 +183,22 @@ TEST_CASE("the NaN detector stops a step before it spoils a weight or a moment")
   CHECK(have_same_bits(run(SGD(bold), 1e37), run(SGD(bold), {})));
 }
 
+TEST_CASE("a first step that is refused leaves no moments, and no claim on the name") {
+  Adam optimizer;
+  const auto step = [&](double value) {
+    const Parameter w("w", ones(1000));
+    Gradients gradients;
+    gradients.set(w, full(1000, value));
+    const NanDetector detector;
+    optimizer.step(gradients);
+  };
+  const int64_t live = memory_stats().live_bytes;
+  CHECK_REFUSED(step(NAN), "'w'", "no step");
+  CHECK(memory_stats().live_bytes == live);
+  step(1);
+  CHECK(optimizer.steps() == 1);
+}
+
 TEST_CASE("an empty group, and a step without a gradient, are refused") {
   Problem problem;
   Adam optimizer;

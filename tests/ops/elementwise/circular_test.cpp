@@ -63,6 +63,16 @@ TEST_CASE_TEMPLATE("atan2 matches the C library in every quadrant and on its edg
   });
 }
 
+TEST_CASE("the second derivatives of asin and acos are right near 0 and at the ends") {
+  const Tensor x = tensor<float>({1e-8F, -1e-20F, 1, -1});
+  const auto second = [&](Tensor (*f)(Tensor)) {
+    const Function first = grad([f](const Tensor& t) { return sum(f(t)); });
+    return grad([&](const Tensor& t) { return sum(first(t)); })(x);
+  };
+  CHECK(has_values(second(asin), {1e-8, -1e-20, INFINITY, -INFINITY}, {1e-6, 0}));
+  CHECK(has_values(second(acos), {-1e-8, 1e-20, -INFINITY, INFINITY}, {1e-6, 0}));
+}
+
 TEST_CASE("odd circular functions keep the sign of a zero") {
   for (Tensor (*const f)(Tensor) : {tan, asin, atan}) {
     check_at([f](In x) { return 1 / f(x); }, 0.0, inf);
