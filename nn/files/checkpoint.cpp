@@ -215,10 +215,12 @@ void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerSt
     const TensorSpec spec = parameter.value().spec();
     slot.steps = take_number(reader, key("steps/"), detail::last_position);
     // Momentum may have been switched on or off.
-    if (allow_new_settings ? reader.contains(key("first/")) : state.has_first(slot)) {
+    if (allow_new_settings
+            ? reader.contains(key("first/"))
+            : detail::has_first_moment(state.rule, state.groups[slot.group].momentum)) {
       slot.first = reader.take(key("first/"), spec);
     }
-    if (state.has_second()) slot.second = reader.take(key("second/"), spec);
+    if (detail::has_second_moment(state.rule)) slot.second = reader.take(key("second/"), spec);
   }
 }
 

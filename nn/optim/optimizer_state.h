@@ -44,10 +44,6 @@ struct OptimizerState {
   std::map<std::string, OptimizerSlot> slots = {};
   StateMutex mutex = {};
 
-  bool has_first(const OptimizerSlot& slot) const {
-    return has_first_moment(rule, groups[slot.group].momentum);
-  }
-  bool has_second() const { return has_second_moment(rule); }
   /// Makes one if need be. Refuses a second parameter of the same name.
   OptimizerSlot& slot_for(const Parameter& parameter);
 };

@@ -47,18 +47,18 @@ class DeviceStep {
   DeviceStep(const DeviceStep&) = delete;
   ~DeviceStep() {
     for (std::size_t i = 0; i < places_.size(); ++i) {
-      if (places_[i].was_defined) *places_[i].tensor = std::move(inputs_[i]);
+      if (const auto [place, was_there] = places_[i]; was_there) *place = std::move(inputs_[i]);
     }
   }
 
   void add(const UpdateOp::Item& item, OptimizerSlot& slot, ParameterState& parameter,
            const Tensor& gradient) {
     op_.items.push_back(item);
-    targets_.push_back({&slot, &parameter, &gradient});
+    targets_.emplace_back(&slot, &parameter, &gradient);
     const auto borrow = [&](Tensor& x) {
       const bool is_defined = x.defined();
       inputs_.push_back(is_defined ? std::move(x) : zeros_like(gradient));
-      places_.push_back({&x, is_defined});
+      places_.emplace_back(&x, is_defined);
     };
     borrow(parameter.value);
     if (has_first_moment(op_.rule, item.momentum)) borrow(slot.first);
@@ -67,33 +67,24 @@ class DeviceStep {
 
   void run(bool in_place) {
     const std::vector<Tensor> spared = in_place ? std::vector<Tensor>() : inputs_;
-    for (const Target& target : targets_) inputs_.push_back(*target.gradient);
+    for (const auto& [slot, parameter, gradient] : targets_) inputs_.push_back(*gradient);
     results_ = without_recording([&] { return apply_to_owned(op_, inputs_); });
   }
 
   void finish() {
-    for (std::size_t i = 0; i < places_.size(); ++i) *places_[i].tensor = std::move(results_[i]);
+    for (std::size_t i = 0; i < places_.size(); ++i) *places_[i].first = std::move(results_[i]);
     places_.clear();
-    for (const Target& target : targets_) {
-      target.parameter->set(std::move(target.parameter->value));
-      ++target.slot->steps;
+    for (const auto& [slot, parameter, gradient] : targets_) {
+      parameter->set(std::move(parameter->value));
+      ++slot->steps;
     }
   }
 
  private:
-  struct Target {
-    OptimizerSlot* slot;
-    ParameterState* parameter;
-    const Tensor* gradient;
-  };
-  struct Place {
-    Tensor* tensor;
-    bool was_defined;
-  };
-
   UpdateOp op_;
-  std::vector<Target> targets_;
-  std::vector<Place> places_;  ///< Where each input that is not a gradient lives.
+  std::vector<std::tuple<OptimizerSlot*, ParameterState*, const Tensor*>> targets_;
+  /// Where each input that is not a gradient belongs, and whether it came from there.
+  std::vector<std::pair<Tensor*, bool>> places_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> results_;
 };

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "devices/cuda/kernels/executor/block.h"
 #include "devices/cuda/kernels/pack.h"
 #include "devices/kernels/pool.h"
-#include "devices/portable/rules/unroll.h"
 
 namespace spool::cuda {
 

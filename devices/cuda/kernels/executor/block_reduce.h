@@ -7,7 +7,6 @@
 #include "devices/cuda/kernels/executor/block.h"
 #include "devices/kernels/walk.h"
 #include "devices/portable/reducer.h"
-#include "devices/portable/rules/unroll.h"
 
 namespace spool::cuda {
 

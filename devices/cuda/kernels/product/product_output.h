@@ -4,7 +4,6 @@
 
 #include "devices/cuda/kernels/product/conv_matrices.h"
 #include "devices/portable/rules/conv_body.h"
-#include "devices/portable/rules/unroll.h"
 
 namespace spool::cuda {
 

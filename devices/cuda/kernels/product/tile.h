@@ -5,7 +5,6 @@
 
 #include "devices/cuda/kernels/executor/block.h"
 #include "devices/cuda/kernels/pack.h"
-#include "devices/portable/rules/unroll.h"
 
 namespace spool::cuda {
 
