@@ -33,9 +33,11 @@ template <int operands>
 struct Walk {
   using Offsets = std::array<int64_t, operands>;
 
+  Walk() { strides.fill({}); }  // With an initialiser, g++ uses a slow string instruction.
+
   int rank = 0;  ///< 0 visits one element.
   std::array<int64_t, max_rank> dims{};
-  std::array<Offsets, max_rank> strides{};
+  std::array<Offsets, max_rank> strides;
 
   /// Appends an inner dim. Unit dims vanish, and dims that every operand runs through merge.
   void append(int64_t dim, const Offsets& stride) {

@@ -39,9 +39,10 @@ void OperandAccess::adopt_numbers(std::string_view op, Operand& a, Operand& b) {
 }
 
 TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs) {
-  require_same_dtype(function.name, inputs[0], inputs[1]);
-  require_dtype(function.name, inputs[0], function.takes);
-  return {broadcast_shapes(function.name, inputs[0].shape(), inputs[1].shape()),
+  const std::string_view name = function.name;
+  require_same_dtype(name, inputs[0], inputs[1]);
+  require_dtype(name, inputs[0], function.takes);
+  return {broadcast_shapes(name, inputs[0].shape(), inputs[1].shape()),
           function.result(inputs[0].dtype()), inputs[0].device()};
 }
 
