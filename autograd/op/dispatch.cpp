@@ -154,7 +154,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
       }
       return false;
     };
-    if (Views views{inputs, specs, outputs}; type.view && lacks_an_output()) type.view(op, views);
+    if (type.view && lacks_an_output()) type.view(op, {inputs, specs, outputs});
     // A built-in op without outputs checks its inputs.
     const bool is_check = outputs.empty() && type.is_built_in() && !type.view;
     if (is_check || lacks_an_output()) type.forward(op, call);

@@ -13,7 +13,7 @@ struct IdentityOp : NoAttributes {
   static constexpr const char* name = "identity";
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
-  void view(Views& call) const { call.declare(0, call.inputs[0]); }
+  void view(const Views& call) const { call.declare(0, call.inputs[0]); }
   void backward(Backward& call) const { call.add_gradient(0, call.take_grad()); }
 };
 

@@ -15,7 +15,7 @@ struct Views {
   std::span<Tensor> outputs;
 
   /// The output is the consecutive elements of `source` from `offset` on.
-  void declare(int output, const Tensor& source, int64_t offset = 0) {
+  void declare(int output, const Tensor& source, int64_t offset = 0) const {
     outputs[output] = TensorAccess::view(source, specs[output].shape, offset);
   }
 };

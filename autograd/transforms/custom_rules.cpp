@@ -30,7 +30,7 @@ struct FinishedOutputs {
     return specs;
   }
 
-  void view(Views& call) const {
+  void view(const Views& call) const {
     for (int i = 0; i < std::ssize(*outputs); ++i) call.declare(i, (*outputs)[i]);
   }
 };

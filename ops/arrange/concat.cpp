@@ -77,7 +77,7 @@ struct SplitOp {
     return specs;
   }
 
-  void view(Views& call) const {
+  void view(const Views& call) const {
     const std::vector<Selection> bands = bands_of(call.inputs[0].shape(), axis, sizes);
     for (int i = 0; i < std::ssize(bands); ++i) view_selection(call, bands[i], i);
   }

@@ -37,7 +37,7 @@ struct TransposeOp {
     return {permuted(x.shape()), permuted(row_major_strides(x.shape()))};
   }
 
-  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
   void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const {
@@ -64,7 +64,7 @@ struct FlipOp {
     return selection;
   }
 
-  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
   void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const { call.add_gradient(0, apply_op(*this, call.take_grad())); }
@@ -92,7 +92,7 @@ struct BroadcastOp {
     return selection;
   }
 
-  void view(Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
+  void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
   void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
   void backward(Backward& call) const {

@@ -39,7 +39,7 @@ struct ReshapeOp {
     return with_shape(x.spec(), shape);
   }
 
-  void view(Views& call) const { call.declare(0, call.inputs[0]); }
+  void view(const Views& call) const { call.declare(0, call.inputs[0]); }
 
   void backward(Backward& call) const {
     call.add_gradient(0, reshape(call.take_grad(), call.input_spec(0).shape));

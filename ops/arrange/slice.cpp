@@ -18,7 +18,7 @@ struct SliceOp {
   SPOOL_ATTRIBUTES(selection, may_share);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), selection.shape); }
-  void view(Views& call) const {
+  void view(const Views& call) const {
     if (may_share) view_selection(call, selection);
   }
   void forward(Forward& call) const { read_selection(call, selection); }
@@ -37,7 +37,7 @@ struct PadOp {
     return with_shape(inputs[0].spec(), whole);
   }
 
-  void view(Views& call) const { view_if_unchanged(call); }
+  void view(const Views& call) const { view_if_unchanged(call); }
 
   void forward(Forward& call) const {
     fill_output(call, value);

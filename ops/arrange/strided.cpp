@@ -63,7 +63,7 @@ Selection block_of(const Shape& whole, const Shape& part, const Ints& starts, co
   return selection;
 }
 
-void view_selection(Views& call, const Selection& selection, int output) {
+void view_selection(const Views& call, const Selection& selection, int output) {
   if (selection.shape.numel() > 0 && is_consecutive(selection)) {
     call.declare(output, call.inputs[0], selection.offset);
   }

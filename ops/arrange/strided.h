@@ -24,7 +24,7 @@ Selection block_of(const Shape& whole, const Shape& part, const Ints& starts,
                    const Ints& steps = {});
 
 /// Declares an output a view of input 0, if the selected elements are consecutive.
-void view_selection(Views& call, const Selection& selection, int output = 0);
+void view_selection(const Views& call, const Selection& selection, int output = 0);
 /// Copies the selected elements of input 0 to output 0.
 void read_selection(Forward& call, const Selection& selection);
 /// The same for each output that is not a view. Several at once may spare passes over the whole.

@@ -7,7 +7,6 @@
 namespace spool::detail {
 
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b, int left_out) {
-  if (left_out == 0 && a == b) return a;
   Ints dims;
   for (int axis = -std::max(a.rank(), b.rank()); axis < -left_out; ++axis) {
     const int64_t left = axis < -a.rank() ? 1 : a[axis];
@@ -39,11 +38,12 @@ void OperandAccess::adopt_numbers(std::string_view op, Operand& a, Operand& b) {
 }
 
 TensorSpec infer_binary(const kernels::FunctionTraits& function, Inputs inputs) {
-  const std::string_view name = function.name;
-  require_same_dtype(name, inputs[0], inputs[1]);
-  require_dtype(name, inputs[0], function.takes);
-  return {broadcast_shapes(name, inputs[0].shape(), inputs[1].shape()),
-          function.result(inputs[0].dtype()), inputs[0].device()};
+  const TensorSpec& a = inputs[0].spec();
+  const TensorSpec& b = inputs[1].spec();
+  if (a == b && is_full_float(a.dtype) && function.gives == kernels::Gives::same) return a;
+  require_same_dtype(function.name, inputs[0], inputs[1]);
+  require_dtype(function.name, inputs[0], function.takes);
+  return {broadcast_shapes(function.name, a.shape, b.shape), function.result(a.dtype), a.device};
 }
 
 void forward_binary(Forward& call, BinaryFn fn, double slope) {

@@ -16,7 +16,7 @@ struct CastOp {
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), dtype, inputs[0].device()}; }
 
-  void view(Views& call) const { view_if_unchanged(call); }
+  void view(const Views& call) const { view_if_unchanged(call); }
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
@@ -36,7 +36,7 @@ struct TransferOp {
 
   TensorSpec infer(Inputs inputs) const { return {inputs[0].shape(), inputs[0].dtype(), device}; }
 
-  void view(Views& call) const { view_if_unchanged(call); }
+  void view(const Views& call) const { view_if_unchanged(call); }
 
   void forward(Forward& call) const {
     TensorAccess::copy_values(call.input(0), call.output_data(), kernels::backend(device).memory());

@@ -53,7 +53,7 @@ struct SumOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
-  void view(Views& call) const { view_if_unchanged(call); }
+  void view(const Views& call) const { view_if_unchanged(call); }
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
@@ -91,7 +91,7 @@ struct ExtremeOp {
     return with_shape(inputs[0].spec(), axes.reduced(inputs[0].shape(), keepdims));
   }
 
-  void view(Views& call) const { view_if_unchanged(call); }
+  void view(const Views& call) const { view_if_unchanged(call); }
   void forward(Forward& call) const { reduce_runs(call, axes, fn, 1); }
 
   void save(Save& call) const {

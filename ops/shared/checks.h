@@ -38,7 +38,7 @@ inline void save_other_factor(Save& call) {
 }
 
 /// The `view` of an op that has nothing to do if the count, dtype and device stay the same.
-inline void view_if_unchanged(Views& call) {
+inline void view_if_unchanged(const Views& call) {
   const auto& [shape, dtype, device] = call.specs[0];
   const Tensor& x = call.inputs[0];
   if (x.numel() == shape.numel() && x.dtype() == dtype && x.device() == device) call.declare(0, x);

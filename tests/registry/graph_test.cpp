@@ -200,7 +200,7 @@ TEST_CASE("every view is declared before there are values, and any other output 
     for (Tensor& x : pending) x = TensorAccess::pending(x.shape(), x.dtype());
     const std::vector<TensorSpec> specs = SeenCall::specs_of(call.outputs);
     std::vector<Tensor> declared(specs.size());
-    detail::Views plan{pending, specs, declared};
+    const detail::Views plan{pending, specs, declared};
     if (call.type->view) call.type->view(call.op.get(), plan);
     for (const Tensor& x : pending) TensorAccess::give_memory(x);
 

@@ -159,7 +159,7 @@ struct OpType {
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
   // Each of the rest is null for an op that lacks the member.
-  void (*view)(const void* op, Views& call) = nullptr;
+  void (*view)(const void* op, const Views& call) = nullptr;
   void (*forward)(const void* op, Forward& call) = nullptr;
   void (*save)(const void* op, Save& call) = nullptr;
   void (*backward)(const void* op, Backward& call) = nullptr;
@@ -192,7 +192,7 @@ constexpr OpType make_op_type() {
     };
   }
   if constexpr (built_in && requires { &Op::view; }) {
-    type.view = [](const void* op, Views& call) { static_cast<const Op*>(op)->view(call); };
+    type.view = [](const void* op, const Views& call) { static_cast<const Op*>(op)->view(call); };
   }
   if constexpr (built_in && requires { &Op::require_finite; }) {
     type.require_finite = [](const void* op, Inputs inputs, Inputs outputs) {
