@@ -1,7 +1,7 @@
 // Losses, in f32 and f64.
 #pragma once
 
-#include <spool/normalize.h>
+#include <spool/normalize.h>  // Programs count on this header for softmax too.
 
 namespace SPOOL_API spool {
 
