@@ -16,8 +16,9 @@ MAY_USE = {
     "autograd": {"core", "devices", "autograd"},
     "ops": {"core", "devices", "autograd", "ops"},
     "io": {"core", "io"},
-    "nn": {"core", "devices", "autograd", "ops", "io", "nn"},
-    "distributed": {"core", "devices", "autograd", "ops", "io", "nn", "distributed"},
+    "graph": {"core", "devices", "autograd", "ops", "graph"},
+    "nn": {"core", "devices", "autograd", "ops", "io", "graph", "nn"},
+    "distributed": {"core", "devices", "autograd", "ops", "io", "graph", "nn", "distributed"},
 }
 PUBLIC_API_USERS = ("examples", "bench")
 OPT_IN_HEADERS = ("eigen.h", "dlpack.h")

@@ -1,4 +1,4 @@
-set(spool_modules core devices autograd ops io nn)
+set(spool_modules core devices autograd ops io graph nn)
 
 # The sources that one unity build takes: a module's, or those of one folder of devices/.
 function(spool_sources_of folder result)

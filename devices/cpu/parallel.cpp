@@ -19,6 +19,8 @@
 namespace spool {
 namespace {
 
+thread_local int lone_scopes = 0;
+
 struct ThreadChoice {
   /// TBB starts no more threads than there are cores unless it is told to.
   std::optional<tbb::global_control> oversubscription;
@@ -108,7 +110,14 @@ int num_threads() {
   return thread_count(threading());
 }
 
+cpu::WorkingAlone::WorkingAlone() { ++lone_scopes; }
+
+cpu::WorkingAlone::~WorkingAlone() { --lone_scopes; }
+
+bool cpu::WorkingAlone::is_on() { return lone_scopes > 0; }
+
 void cpu::run_in_parallel(int64_t count, int64_t grain, RangeBody body) {
+  if (WorkingAlone::is_on()) return body(0, count);
   Threading& state = threading();
   std::unique_lock lock(state.mutex);
   const std::shared_ptr<ThreadChoice> choice = state.choice;

@@ -11,6 +11,18 @@ using RangeBody = detail::FunctionRef<void(int64_t begin, int64_t end)>;
 
 void run_in_parallel(int64_t count, int64_t grain, RangeBody body);
 
+/// While it exists, this thread runs its loops alone, since the others have work of their own.
+class WorkingAlone {
+ public:
+  WorkingAlone();
+  WorkingAlone(const WorkingAlone&) = delete;
+  WorkingAlone& operator=(const WorkingAlone&) = delete;
+  ~WorkingAlone();
+
+  /// Work need not be cut into tasks then. It does not depend on the number of threads.
+  static bool is_on();
+};
+
 /// Calls `body(begin, end)` on ranges that cover [0, count), on the caller's thread alone if
 /// `count` is at most `grain`. Where the ranges split depends on the thread count, so no result may
 /// depend on it: make each index a piece of work that is fixed by the problem's size.

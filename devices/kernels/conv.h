@@ -6,6 +6,8 @@
 
 namespace spool::kernels {
 
+class KeptForms;
+
 /// Which of a convolution's three tensors is computed from the other two.
 enum class ConvPass : uint8_t {
   forward,      ///< a = x, b = filter, result = y
@@ -26,11 +28,12 @@ struct Conv {
   const void* b;
   void* result;
   const void* bias = nullptr;  ///< Forward only: [out_channels].
-  bool relu = false;           ///< Forward only: after the bias. NaN stays NaN.
-  bool accumulate = false;     ///< input_grad only: adds to what `result` holds.
+  bool relu = false;           ///< Forward only: last of all. NaN stays NaN.
+  bool accumulate = false;     ///< Adds to what `result` holds. On a GPU, input_grad only.
   /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
   bool masked = false;
   Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.
+  KeptForms* kept = nullptr;  ///< Those of the filter, if it is `b` and will be used again.
 };
 
 /// How many elements a convolution's arrays have.

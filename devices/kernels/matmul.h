@@ -6,6 +6,8 @@
 
 namespace spool::kernels {
 
+class KeptForms;
+
 /// y[batch, m, n] = a[batch, m, k] * b[batch, k, n] + bias[n], then relu if asked, in f32 and f64.
 /// No extent is 0.
 struct Matmul {
@@ -28,6 +30,7 @@ struct Matmul {
   /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
   bool masked = false;
   Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.
+  KeptForms* kept = nullptr;             ///< Those of `b`, if it will be used again.
 };
 
 }  // namespace spool::kernels

@@ -41,17 +41,27 @@ std::vector<Tensor> as_list(const std::array<Tensor, count>& list) {
   return {list.begin(), list.end()};
 }
 
+template <class Fn, class... Arguments>
+std::vector<Tensor> results_of(Fn& fn, const Arguments&... arguments) {
+  if constexpr (std::is_void_v<decltype(fn(arguments...))>) {
+    fn(arguments...);
+    return {};
+  } else {
+    return as_list(fn(arguments...));
+  }
+}
+
 template <std::size_t count = 0, class Fn>
 std::vector<Tensor> call_with(Fn& fn, const std::vector<Tensor>& inputs) {
   if constexpr (std::is_base_of_v<TakesTensorList, Fn> || !takes_some_tensors<Fn>()) {
-    return as_list(fn(inputs));
+    return results_of(fn, inputs);
   } else if constexpr (count > most_arguments) {
     throw_argument_count(inputs.size());
   } else {
     if constexpr (takes_tensors<Fn>(std::make_index_sequence<count>())) {
       if (inputs.size() == count) {
         return [&]<std::size_t... index>(std::index_sequence<index...>) {
-          return as_list(fn(inputs[index]...));
+          return results_of(fn, inputs[index]...);
         }(std::make_index_sequence<count>());
       }
     }
@@ -65,7 +75,8 @@ Tensor only_output(const char* caller, std::vector<Tensor> outputs);
 }  // namespace detail
 
 /// Any function of tensors. It converts from a callable that takes up to eight Tensors or a vector
-/// of them, and returns a Tensor, or an array or vector of them. Copies share the callable.
+/// of them, and returns a Tensor, an array or vector of them, or nothing. Copies share the
+/// callable.
 class Function : public detail::TakesTensorList {
  public:
   template <class Fn>
@@ -90,10 +101,12 @@ class Function : public detail::TakesTensorList {
     return call_(callable_.get(), inputs);
   }
 
-  /// Any number of Tensors in, one Tensor out. Throws if the function gives several.
+  /// Any number of Tensors in, one Tensor out: an undefined one if the function gives none. Throws
+  /// if it gives several.
   template <std::same_as<Tensor>... Tensors>
   Tensor operator()(const Tensors&... inputs) const {
-    return detail::only_output("function", (*this)(std::vector<Tensor>{inputs...}));
+    std::vector<Tensor> outputs = (*this)(std::vector<Tensor>{inputs...});
+    return outputs.empty() ? Tensor() : detail::only_output("function", std::move(outputs));
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <spool/block.h>
 #include <spool/checkpoint.h>
 #include <spool/clipping.h>
+#include <spool/compile.h>
 #include <spool/conv.h>
 #include <spool/fill.h>
 #include <spool/gradient_check.h>

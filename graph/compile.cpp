@@ -1,0 +1,7 @@
+#include <spool/compile.h>
+
+namespace spool {
+
+Function compile(const Function& f) { return f; }
+
+}  // namespace spool
