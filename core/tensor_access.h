@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "core/memory/memory.h"
+#include "core/memory/pending.h"
 
 namespace spool::detail {
 
@@ -21,18 +22,32 @@ struct Storage {
   alignas(16) std::array<std::byte, 32> inline_bytes;
   std::atomic<int64_t> references = 1;
   Memory* memory = nullptr;
-  std::byte* data = nullptr;  ///< Null while it is pending.
+  std::byte* data = nullptr;
   int64_t bytes = 0;
   bool borrowed = false;
-  std::shared_ptr<const void> lender;
+  std::atomic<Readiness> readiness = Readiness::ready;
+  int32_t number = 0;  ///< What its PendingWork knows it by.
+  /// The owner of borrowed memory, or the PendingWork of a storage that began as pending.
+  std::shared_ptr<const void> keeper;
+  StorageRef source;  ///< The owner of the memory that such a storage was given.
+  /// Anything that was worked out from these values. It goes when they are overwritten.
+  std::shared_ptr<void> derived;
 };
 
 struct SPOOL_API TensorAccess {
   /// A new tensor on `memory`'s device, to be filled through `writable` before anyone else sees it.
   static Tensor allocate(const Shape& shape, DType dtype, Memory& memory = host_memory());
-  /// The same in two steps. Copies and views made between them get the memory too.
-  static Tensor pending(const Shape& shape, DType dtype, Memory& memory = host_memory());
-  static void give_memory(const Tensor& x);
+  /// A CPU tensor that `work` will give values by `fulfil`. Its copies and views get them too.
+  static Tensor pending(const Shape& shape, DType dtype, std::shared_ptr<PendingWork> work);
+  static void fulfil(const Tensor& x, const Tensor& values) noexcept;
+  static bool is_ready(const Tensor& x) {
+    return x.storage_.get()->readiness.load(std::memory_order_acquire) == Readiness::ready;
+  }
+  /// Has a pending tensor computed, and throws for a lost one.
+  static void wait_for(const Tensor& x) {
+    if (!is_ready(x)) [[unlikely]]
+      finish_work_of(x);
+  }
   /// A tensor over memory that `owner` keeps alive. Spool never writes to it.
   static Tensor borrow(const void* data, const Shape& shape, DType dtype, Memory& memory,
                        std::shared_ptr<const void> owner);
@@ -44,10 +59,24 @@ struct SPOOL_API TensorAccess {
   static Tensor transfer(const Tensor& x, Memory& memory = host_memory());
 
   /// The first element, on whichever device. Null for an undefined tensor.
-  static const void* data(const Tensor& x) { return x.defined() ? writable(x) : nullptr; }
+  static const void* data(const Tensor& x) {
+    if (!x.defined()) return nullptr;
+    wait_for(x);
+    return writable(x);
+  }
   static void* writable(const Tensor& x) { return x.storage_.get()->data + x.offset_; }
   static Memory& memory(const Tensor& x) { return *storage(x).memory; }
-  static const Storage& storage(const Tensor& x);
+  static Storage& storage(const Tensor& x) {
+    if (!x.defined()) throw_undefined_tensor();
+    return *x.storage_.get();
+  }
+  /// Where the elements start in their storage, in bytes.
+  static int64_t offset(const Tensor& x) { return x.offset_; }
+  /// Makes a handle of borrowed storage show other memory, which the caller keeps alive.
+  static void aim(Tensor& x, const void* data) {
+    x.offset_ = static_cast<const std::byte*>(data) - x.storage_.get()->data;
+  }
+  static void respecify(Tensor& x, const TensorSpec& spec) { x.spec_ = spec; }
   /// Whether Spool owns the storage and `x` alone refers to it, so that nobody sees an overwrite.
   static bool is_sole_owner(const Tensor& x);
 
@@ -70,6 +99,10 @@ struct SPOOL_API TensorAccess {
     return husk;
   }
   static const TensorSpec& remembered_spec(const Tensor& x) { return x.spec_; }
+
+ private:
+  static Tensor without_memory(const Shape& shape, DType dtype, Memory& memory);
+  static void finish_work_of(const Tensor& x);
 };
 
 inline int64_t byte_size(const TensorSpec& spec) {

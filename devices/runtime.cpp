@@ -1,12 +1,19 @@
 #include <spool/runtime.h>
 
+#include "core/memory/pending.h"
 #include "devices/backend.h"
 
 namespace spool {
 
-void enable_tuned_kernels(bool enabled) { kernels::settings().tuned = enabled; }
+void enable_tuned_kernels(bool enabled) {
+  detail::finish_pending_work("enable_tuned_kernels");
+  kernels::settings().tuned = enabled;
+}
 
-void enable_winograd(bool enabled) { kernels::settings().winograd = enabled; }
+void enable_winograd(bool enabled) {
+  detail::finish_pending_work("enable_winograd");
+  kernels::settings().winograd = enabled;
+}
 
 void enable_tf32(bool enabled) { kernels::settings().tf32 = enabled; }
 
@@ -18,9 +25,15 @@ DeviceStatus device_status(Device device) {
   }
 }
 
-void synchronize(Device device) { kernels::backend(device).synchronize(); }
+void synchronize(Device device) {
+  detail::finish_pending_work("synchronize");
+  kernels::backend(device).synchronize();
+}
 
-MemoryStats memory_stats(Device device) { return kernels::backend(device).memory().stats(); }
+MemoryStats memory_stats(Device device) {
+  detail::finish_pending_work("memory_stats");
+  return kernels::backend(device).memory().stats();
+}
 
 void empty_cache(Device device) { kernels::backend(device).memory().empty_cache(); }
 

@@ -12,6 +12,7 @@ namespace {
 
 struct SumOverRanksOp {
   static constexpr const char* name = "sum_over_ranks";
+  static constexpr bool cannot_wait = true;
   static constexpr unsigned overwritable_inputs = 0b1;
   const Job* job;
 

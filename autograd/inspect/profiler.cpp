@@ -32,6 +32,8 @@ class OpTimer final : public OpObserver {
     total.peak_bytes = std::max(total.peak_bytes, backend.memory().take_recent_peak());
   }
 
+  CompileProfile* compile_profile() override { return &compiled_; }
+
   std::vector<OpProfile> slowest_first() const {
     std::vector<OpProfile> ops;
     for (const auto& [key, total] : totals_) {
@@ -54,6 +56,7 @@ class OpTimer final : public OpObserver {
   }
 
   std::map<std::tuple<std::string, std::string, bool>, OpProfile> totals_;
+  CompileProfile compiled_;
 };
 
 }  // namespace detail
@@ -64,6 +67,8 @@ Profiler::~Profiler() = default;
 
 std::vector<OpProfile> Profiler::ops() const { return timer_->slowest_first(); }
 
+CompileProfile Profiler::compiled() const { return *timer_->compile_profile(); }
+
 std::string to_string(const Profiler& profiler) {
   const std::vector<OpProfile> ops = profiler.ops();
   double seconds = 0;
@@ -72,12 +77,22 @@ std::string to_string(const Profiler& profiler) {
                                   "ms", "share", "MB", "GB/s", "peak MB");
   for (const OpProfile& op : ops) {
     const double megabytes = static_cast<double>(op.bytes) / 1e6;
-    table += fmt::format("{:<26}{:>8}{:>11.3f}{:>6.1f}%{:>11.1f}{:>8.1f}{:>10.1f}  {}\n",
-                         op.built_in ? op.op : op.op + " (yours)", op.calls, op.seconds * 1e3,
-                         100 * op.seconds / seconds, megabytes, megabytes / 1e3 / op.seconds,
-                         static_cast<double>(op.peak_bytes) / 1e6, op.path);
+    std::string name = op.built_in ? op.op : op.op + " (yours)";
+    if (name.size() > 26) table += std::exchange(name, "") + '\n';
+    table += fmt::format("{:<26}{:>8}{:>11.3f}{:>6.1f}%{:>11.1f}{:>8.1f}{:>10.1f}  {}\n", name,
+                         op.calls, op.seconds * 1e3, 100 * op.seconds / seconds, megabytes,
+                         megabytes / 1e3 / op.seconds, static_cast<double>(op.peak_bytes) / 1e6,
+                         op.path);
   }
-  return table + fmt::format("{:<34}{:>11.3f}\n", "total", seconds * 1e3);
+  table += fmt::format("{:<34}{:>11.3f}\n", "total", seconds * 1e3);
+  const auto [made, reused, eager, breaks] = profiler.compiled();
+  if (made + reused + eager > 0) {
+    table +=
+        fmt::format("compile: {} plans made, {} reused; {} ops ran eagerly\n", made, reused, eager);
+  }
+  for (const auto& [cause, count] : breaks)
+    table += fmt::format("{:>8} breaks: {}\n", count, cause);
+  return table;
 }
 
 }  // namespace spool

@@ -1,9 +1,8 @@
 // The way of every op call: check, run the forward rule, record.
-#include <spool/op.h>
+#include "autograd/op/dispatch.h"
 
 #include <algorithm>
 
-#include "autograd/op/observer.h"
 #include "autograd/op/registry.h"
 #include "autograd/op/views.h"
 #include "autograd/tape/recording.h"
@@ -19,6 +18,7 @@ namespace {
 
 bool take_over(const Tensor& input, const TensorSpec& spec, Tensor& output) {
   if (!TensorAccess::is_sole_owner(input) || input.spec() != spec) return false;
+  TensorAccess::storage(input).derived.reset();
   output = input;
   TensorAccess::renew_identity(output);
   return true;
@@ -47,6 +47,7 @@ void Forward::require_dtype(int index, DType dtype) const {
 void* Forward::output_data(int index) {
   const TensorSpec& spec = output_spec(index);
   Tensor& output = outputs_[index];
+  if (has_given_outputs_) return TensorAccess::writable(output);
   if (output.defined() && output.numel() > 0 && !TensorAccess::is_sole_owner(output) &&
       !(index == 0 && has_reused_input_)) {
     fail(type_.name, "forward cannot write into output {} after giving it with set_output", index);
@@ -130,6 +131,46 @@ void check_call(OpType& type, Inputs inputs) {
   }
 }
 
+void run_as_forward(const OpCall& call, FunctionRef<void()> work) {
+  ThreadState& state = this_thread();
+  const auto unseen = [&] {
+    const ScopedValue unrecorded(state.paused_through, state.next_serial());
+    const ScopedValue unobserved(state.observer, nullptr);
+    const ScopedValue unqueued(state.queue, nullptr);
+    work();
+  };
+  if (state.observer) {
+    run_observed(state.observer, call, unseen);
+  } else {
+    unseen();
+  }
+}
+
+void ForwardAccess::run(const void* op, Forward& call) {
+  const OpType& type = call.type_;
+  const Inputs inputs = call.inputs_;
+  const std::span<const TensorSpec> specs = call.specs_;
+  const std::span<Tensor> outputs = call.outputs_;
+  const auto lacks_an_output = [&] {
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      if (!outputs[i].defined() && specs[i].shape.numel() > 0) return true;
+    }
+    return false;
+  };
+  const Device device = specs.empty() && inputs.empty() ? Device::cpu() : call.device();
+  run_as_forward({type, op, device, inputs, outputs}, [&] {
+    if (type.view && lacks_an_output()) type.view(op, {inputs, specs, outputs});
+    // A built-in op without outputs checks its inputs.
+    const bool is_check = outputs.empty() && type.is_built_in() && !type.view;
+    if (is_check || lacks_an_output()) type.forward(op, call);
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      if (outputs[i].defined()) continue;
+      if (specs[i].shape.numel() > 0) fail(type.name, "forward did not produce output {}", i);
+      call.output_data(i);
+    }
+  });
+}
+
 void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
             std::span<Tensor> outputs) {
   ThreadState& state = this_thread();
@@ -144,31 +185,10 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
       for (const Tensor& x : inputs) recording.admit(x);
     });
   }
-  Forward call(type, inputs, specs, outputs, unsaved_overwritable_inputs(state, type, op, inputs));
-  const auto forward = [&] {
-    const ScopedValue unrecorded(state.paused_through, state.next_serial());
-    const ScopedValue unobserved(state.observer, nullptr);
-    const auto lacks_an_output = [&] {
-      for (int i = 0; i < std::ssize(outputs); ++i) {
-        if (!outputs[i].defined() && specs[i].shape.numel() > 0) return true;
-      }
-      return false;
-    };
-    if (type.view && lacks_an_output()) type.view(op, {inputs, specs, outputs});
-    // A built-in op without outputs checks its inputs.
-    const bool is_check = outputs.empty() && type.is_built_in() && !type.view;
-    if (is_check || lacks_an_output()) type.forward(op, call);
-    for (int i = 0; i < std::ssize(outputs); ++i) {
-      if (outputs[i].defined()) continue;
-      if (specs[i].shape.numel() > 0) fail(type.name, "forward did not produce output {}", i);
-      call.output_data(i);
-    }
-  };
-  if (state.observer) {
-    const Device device = specs.empty() && inputs.empty() ? Device::cpu() : call.device();
-    run_observed(state.observer, {type, op, device, inputs, outputs}, forward);
-  } else {
-    forward();
+  if (!state.queue || !state.queue->accept(type, op, inputs, specs, outputs)) {
+    Forward call = ForwardAccess::make(type, inputs, specs, outputs,
+                                       unsaved_overwritable_inputs(state, type, op, inputs));
+    ForwardAccess::run(op, call);
   }
   if (is_stamped) stamp_outputs(state, inputs, outputs);
   for_each_visible(state,

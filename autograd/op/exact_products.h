@@ -16,6 +16,7 @@ class ExactProducts {
   ExactProducts& operator=(const ExactProducts&) = delete;
   ~ExactProducts() { innermost() = enclosing_; }
 
+  static bool is_on() { return innermost() != nullptr; }
   /// Whether some product asked to round.
   bool has_overruled() const { return has_overruled_; }
 

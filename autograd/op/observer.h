@@ -5,6 +5,10 @@
 #include "autograd/op/thread_state.h"
 #include "core/function_ref.h"
 
+namespace spool {
+struct CompileProfile;
+}  // namespace spool
+
 namespace spool::detail {
 
 struct OpCall {
@@ -32,6 +36,9 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
   /// Must call `run` once. An input may hold the output's values afterwards.
   virtual void observe(const OpCall& call, FunctionRef<void()> run) = 0;
   virtual void observe_whole(const CompositeCall& /*call*/) {}
+  /// Where `compile` counts what it does. It gives way to an observer that has none, which so sees
+  /// each op as it is called.
+  virtual CompileProfile* compile_profile() { return nullptr; }
 };
 
 /// Tells observers that `output` is a composite of `inputs`, and returns it. `settings` are as for

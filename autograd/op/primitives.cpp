@@ -1,6 +1,7 @@
 #include "autograd/op/primitives.h"
 
 #include "autograd/op/registry.h"
+#include "autograd/op/row_rule.h"
 #include "autograd/op/views.h"
 #include "core/fail.h"
 #include "devices/backend.h"
@@ -28,6 +29,8 @@ struct AccumulateOp : NoAttributes {
     }
     return inputs[0].spec();
   }
+
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
 
   void forward(Forward& call) const {
     const DType dtype = call.output_spec().dtype;
@@ -66,9 +69,10 @@ struct FillOp {
   SPOOL_ATTRIBUTES(spec, bits);
 
   TensorSpec infer(Inputs /*inputs*/) const { return spec; }
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
   void forward(Forward& call) const {
-    kernels::launch(spec.device,
-                    kernels::Fill{spec.dtype, spec.shape.numel(), bits, call.output_data()});
+    kernels::launch(spec.device, kernels::Fill{spec.dtype, call.output_spec().shape.numel(), bits,
+                                               call.output_data()});
   }
 };
 

@@ -9,6 +9,7 @@ namespace spool::detail {
 
 class Journal;
 class OpObserver;
+class OpQueue;
 class Recording;
 
 struct ThreadState {
@@ -16,6 +17,7 @@ struct ThreadState {
   uint64_t last_serial = 0;
   uint64_t paused_through = 0;  ///< Recordings with a serial up to this one are hidden.
   OpObserver* observer = nullptr;
+  OpQueue* queue = nullptr;
   Journal* journal = nullptr;
   const char* backward_of = nullptr;  ///< The op whose gradient rule is running.
   uint64_t reader_call = 0;           ///< A serial for the running call of a loader's reader, or 0.

@@ -6,11 +6,23 @@
 #include "core/tensor_access.h"
 
 namespace spool {
+namespace {
+
+/// A pending tensor would be lost if its compiled call failed, and the old value with it.
+Tensor with_values(Tensor x) {
+  if (x.defined() && !detail::TensorAccess::is_ready(x)) {
+    detail::finish_pending_work("a parameter was assigned");
+    detail::TensorAccess::wait_for(x);
+  }
+  return x;
+}
+
+}  // namespace
 
 Parameter::Parameter(std::string name, const Tensor& value)
     : state_(std::make_shared<detail::ParameterState>()) {
   state_->name = std::move(name);
-  state_->set(value);
+  state_->set(with_values(value));
 }
 
 const std::string& Parameter::name() const& { return state_->name; }
@@ -18,6 +30,7 @@ const std::string& Parameter::name() const& { return state_->name; }
 Tensor Parameter::value() const { return detail::hold(*this)->value; }
 
 void Parameter::assign(Tensor value) const {
+  value = with_values(std::move(value));
   const detail::Held state(state_);
   if (value.spec() != state->value.spec()) {
     detail::fail(name(), "it is {} and cannot be assigned {}; shape, dtype and device must match",

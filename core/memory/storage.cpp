@@ -1,4 +1,5 @@
 // The reference-counted block behind a Tensor, and the ways to make one.
+#include "core/fail.h"
 #include "core/tensor_access.h"
 
 namespace spool::detail {
@@ -15,7 +16,7 @@ void release(Storage* storage) noexcept {
   }
   if (storage->data == storage->inline_bytes.data()) {
     storage->memory->count_live(-storage->bytes);
-  } else if (storage->data && !storage->borrowed) {
+  } else if (storage->data && !storage->borrowed && !storage->source.get()) {
     storage->memory->release(storage->data, storage->bytes);
   }
   delete storage;
@@ -32,7 +33,7 @@ void TensorAccess::renew_identity(Tensor& x) {
   x.stamp_ = 0;
 }
 
-Tensor TensorAccess::pending(const Shape& shape, DType dtype, Memory& memory) {
+Tensor TensorAccess::without_memory(const Shape& shape, DType dtype, Memory& memory) {
   Tensor x;
   auto* storage = new Storage;
   x.storage_ = StorageRef(storage);
@@ -43,29 +44,50 @@ Tensor TensorAccess::pending(const Shape& shape, DType dtype, Memory& memory) {
   return x;
 }
 
-void TensorAccess::give_memory(const Tensor& x) {
+Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {
+  Tensor x = without_memory(shape, dtype, memory);
   Storage& storage = *x.storage_.get();
   if (x.spec_.device.is_cpu() && storage.bytes <= std::ssize(storage.inline_bytes)) {
     storage.data = storage.inline_bytes.data();
-    storage.memory->count_live(storage.bytes);
+    memory.count_live(storage.bytes);
   } else {
-    storage.data = static_cast<std::byte*>(storage.memory->allocate(storage.bytes));
+    storage.data = static_cast<std::byte*>(memory.allocate(storage.bytes));
   }
+  return x;
 }
 
-Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {
-  Tensor x = pending(shape, dtype, memory);
-  give_memory(x);
+Tensor TensorAccess::pending(const Shape& shape, DType dtype, std::shared_ptr<PendingWork> work) {
+  Tensor x = without_memory(shape, dtype, host_memory());
+  x.storage_.get()->readiness.store(Readiness::pending, std::memory_order_relaxed);
+  x.storage_.get()->keeper = std::move(work);
   return x;
+}
+
+void TensorAccess::fulfil(const Tensor& x, const Tensor& values) noexcept {
+  Storage& storage = *x.storage_.get();
+  const StorageRef& owner = values.storage_.get()->source;
+  storage.source = owner.get() ? owner : values.storage_;
+  storage.data = static_cast<std::byte*>(writable(values));
+  storage.readiness.store(Readiness::ready, std::memory_order_release);
+}
+
+void TensorAccess::finish_work_of(const Tensor& x) {
+  const Storage& storage = *x.storage_.get();
+  if (storage.readiness == Readiness::pending) {
+    static_cast<PendingWork*>(const_cast<void*>(storage.keeper.get()))->finish("a value was read");
+  }
+  if (is_ready(x)) return;
+  fail("tensor", "this {} has no values: the compiled call that was to compute them failed",
+       x.spec_);
 }
 
 Tensor TensorAccess::borrow(const void* data, const Shape& shape, DType dtype, Memory& memory,
                             std::shared_ptr<const void> owner) {
-  Tensor x = pending(shape, dtype, memory);
+  Tensor x = without_memory(shape, dtype, memory);
   Storage& storage = *x.storage_.get();
   storage.data = static_cast<std::byte*>(const_cast<void*>(data));
   storage.borrowed = true;
-  storage.lender = std::move(owner);
+  storage.keeper = std::move(owner);
   return x;
 }
 
@@ -91,14 +113,13 @@ Tensor TensorAccess::transfer(const Tensor& x, Memory& memory) {
   return copy;
 }
 
-const Storage& TensorAccess::storage(const Tensor& x) {
-  if (!x.defined()) throw_undefined_tensor();
-  return *x.storage_.get();
-}
-
 bool TensorAccess::is_sole_owner(const Tensor& x) {
+  const auto is_alone = [](const Storage* storage) {
+    return !storage->borrowed && storage->references.load(std::memory_order_acquire) == 1;
+  };
   const Storage* storage = x.storage_.get();
-  return storage && !storage->borrowed && storage->references.load(std::memory_order_acquire) == 1;
+  return storage && is_alone(storage) &&
+         (!storage->source.get() || is_alone(storage->source.get()));
 }
 
 }  // namespace spool::detail

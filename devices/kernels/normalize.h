@@ -42,6 +42,9 @@ struct NormalizeGrad {
   void* dx;  ///< Null if not wanted. May be `dy`.
   void* dscale;
   void* dbias;
+  /// If not 0, x is a part of a batch with this many elements in each channel. dscale and dbias are
+  /// then the whole batch's, and are only read. For the CPU.
+  int64_t summed_over = 0;
 };
 
 /// updated = keep * running + weight * batch, for the mean and then the variance. If any result is

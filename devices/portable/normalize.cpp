@@ -146,8 +146,10 @@ struct NormalizeGradBody {
 
   SPOOL_HD void operator()(int64_t offset) const {
     const int64_t channel = channel_at(kernel.forward.extents, offset);
-    static_cast<T*>(kernel.dx)[offset] =
-        channels[channel].input_grad(x_at(offset), dy_at(offset, channel), slopes[channel]);
+    static_cast<T*>(kernel.dx)[offset] = channels[channel].input_grad(
+        x_at(offset), dy_at(offset, channel),
+        kernel.summed_over ? channels[channel].template given_slopes<double>(kernel, channel)
+                           : slopes[channel]);
   }
 };
 
@@ -216,7 +218,7 @@ void run(const Executor& executor, const kernels::NormalizeGrad& kernel) {
   const detail::Scratch<StatisticSlopes<double>> slopes(extents.length, executor.memory());
   with_channels(executor, kernel.forward, [&]<class T>(NormChannel<T>* channels) {
     const NormalizeGradBody<T> body{kernel, channels, slopes.data()};
-    executor.reduce(ChannelLines{extents}.to_reduce(), body);
+    if (!kernel.summed_over) executor.reduce(ChannelLines{extents}.to_reduce(), body);
     if (kernel.dx) executor.map(extents.count(), body);
   });
 }

@@ -135,6 +135,8 @@ OptimizerSlot& OptimizerState::slot_for(const Parameter& parameter) {
 }
 
 void take_step(OptimizerState& state, const Gradients& gradients, double factor) try {
+  // Waiting ops hold the old values, which could then not be overwritten.
+  finish_pending_work("optimizer_step");
   std::vector<std::shared_ptr<ParameterState>> parameters;
   parameters.reserve(gradients.size());
   for (const Gradients::Entry& entry : gradients) {

@@ -1,6 +1,7 @@
 // Joining tensors along an axis, and its adjoint.
 #include <spool/arrange.h>
 
+#include "devices/kernels/walk.h"
 #include "ops/arrange/strided.h"
 #include "ops/shared/families.h"
 
@@ -39,6 +40,8 @@ struct ConcatOp {
     }
     return with_shape(parts[0].spec(), dims);
   }
+
+  RowRule row_rule(Inputs /*parts*/) const { return rule_along(axis); }
 
   void forward(Forward& call) const {
     std::vector<int64_t> sizes(call.input_count());
@@ -80,6 +83,11 @@ struct SplitOp {
   void view(const Views& call) const {
     const std::vector<Selection> bands = bands_of(call.inputs[0].shape(), axis, sizes);
     for (int i = 0; i < std::ssize(bands); ++i) view_selection(call, bands[i], i);
+  }
+
+  RowRule row_rule(Inputs inputs) const {
+    const Shape& shape = inputs[0].shape();
+    return rule_along(axis, kernels::extents_around(shape, axis, axis).outer > shape[0] ? 1 : 2);
   }
 
   void forward(Forward& call) const {

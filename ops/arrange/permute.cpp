@@ -83,7 +83,7 @@ struct BroadcastOp {
     return with_shape(inputs[0].spec(), shape);
   }
 
-  Selection selection_of(const Tensor& x) const {
+  static Selection selection_of(const Tensor& x, const Shape& shape) {
     const Ints strides = row_major_strides(x.shape());
     Selection selection{shape, {}};
     for (int axis = -shape.rank(); axis < 0; ++axis) {
@@ -92,8 +92,11 @@ struct BroadcastOp {
     return selection;
   }
 
-  void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
-  void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
+  void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0], shape)); }
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
+  void forward(Forward& call) const {
+    read_selection(call, selection_of(call.input(0), call.output_spec().shape));
+  }
 
   void backward(Backward& call) const {
     call.add_gradient(0, sum_to(call.take_grad(), call.input_spec(0).shape));

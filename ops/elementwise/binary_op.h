@@ -14,6 +14,7 @@ struct BinaryFunction : NoAttributes {
   static constexpr const char* name = traits_of(fn).name;
 
   TensorSpec infer(Inputs inputs) const { return infer_binary(traits_of(fn), inputs); }
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
   void forward(Forward& call) const { forward_binary(call, fn); }
 };
 

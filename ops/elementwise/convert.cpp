@@ -18,6 +18,8 @@ struct CastOp {
 
   void view(const Views& call) const { view_if_unchanged(call); }
 
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     kernels::launch(call.device(),

@@ -24,6 +24,8 @@ struct WhereOp : NoAttributes {
     return with_shape(inputs[1].spec(), broadcast_shapes(name, inputs[0].shape(), values));
   }
 
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
+
   void forward(Forward& call) const {
     const Tensor& condition = call.input(0);
     const Tensor& a = call.input(1);
@@ -59,6 +61,8 @@ struct ClampOp {
     }
     return inputs[0].spec();
   }
+
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);

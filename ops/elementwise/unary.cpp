@@ -90,6 +90,8 @@ struct UnaryOp : NoAttributes {
     return spec;
   }
 
+  RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     kernels::launch(call.device(),

@@ -127,6 +127,7 @@ Tensor swap_matrix_axes(const Tensor& x) {
 /// Both inputs have the same batch dims.
 struct SolveOp {
   static constexpr const char* name = "solve";
+  static constexpr bool cannot_wait = true;
   const char* caller;
   /// By default it is small enough to accept the transpose or factor of whatever has been accepted.
   double epsilon = f64_epsilon / 64;
@@ -180,6 +181,7 @@ Tensor identity_like(const Tensor& a) { return eye(a.dim(-1), {.dtype = DType::f
 /// Its input is symmetric, and its gradient holds for changes that keep it so.
 struct CholeskyOp {
   static constexpr const char* name = "cholesky";
+  static constexpr bool cannot_wait = true;
   double epsilon;
   SPOOL_ATTRIBUTES(epsilon);
 
@@ -217,6 +219,7 @@ struct CholeskyOp {
 
 struct LogdetOp {
   static constexpr const char* name = "logdet";
+  static constexpr bool cannot_wait = true;
   double epsilon;
   SPOOL_ATTRIBUTES(epsilon);
 

@@ -3,6 +3,7 @@
 #include <spool/arrange.h>
 #include <spool/linalg.h>
 
+#include "autograd/op/dispatch.h"
 #include "autograd/op/exact_products.h"
 #include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
@@ -44,7 +45,7 @@ struct MatmulOp {
           kernels::Matmul{y.dtype, y.shape.numel() / (m * n), m, n, k,
                           operand(call.input(0), transpose_a), operand(call.input(1), transpose_b),
                           call.output_data(), data_of(bias), fuse_relu, masked,
-                          ExactProducts::granted(precision, y.dtype)});
+                          ExactProducts::granted(precision, y.dtype), ForwardAccess::kept(call)});
     } else {
       fill_with_bias(call, fuse_relu);
     }

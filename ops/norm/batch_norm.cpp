@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "autograd/tape/sweep.h"
-#include "devices/kernels/normalize.h"
+#include "ops/norm/batch_norm_ops.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
@@ -30,148 +30,137 @@ Tensor sum_each_channel(const Tensor& x, int axis) {
   return sum(x, others);
 }
 
-/// Gives each channel's mean, biased variance and deviation, which is sqrt(variance + eps).
-struct MomentsOp {
-  static constexpr const char* name = "moments";
-  enum Output { mean, variance, deviation };
-  int axis;
-  double eps;
-  SPOOL_ATTRIBUTES(axis, eps);
+/// Returns the channel axis, not negative.
+int check_batch_norm(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias,
+                     const BatchNormOptions& options) {
+  require_float(op, x);
+  require_not_negative(op, "eps", options.eps);
+  const int axis = resolve_axis(op, options.channel_axis, x.rank());
+  require_per_channel(op, "scale", scale, x, axis);
+  require_per_channel(op, "bias", bias, x, axis);
+  return axis;
+}
 
-  std::array<TensorSpec, 3> infer(Inputs inputs) const {
-    const TensorSpec per_channel = with_shape(inputs[0].spec(), inputs[0].dim(axis));
-    return {per_channel, per_channel, per_channel};
+Tensor normalize_and_activate(Tensor x, const std::array<Tensor, 2>& moments, const Tensor& scale,
+                              const Tensor& bias, int axis, const BatchNormOptions& options,
+                              Normalization::Spread kind) {
+  const bool fuse_relu = options.activation == Activation::relu;
+  Tensor y = apply_op(BatchNormOp{{axis, options.eps, fuse_relu, kind}}, std::move(x), moments[0],
+                      moments[1], scale, bias);
+  return activate(std::move(y), fuse_relu ? Activation::none : options.activation);
+}
+
+}  // namespace
+
+std::array<TensorSpec, 3> MomentsOp::infer(Inputs inputs) const {
+  const TensorSpec per_channel = with_shape(inputs[0].spec(), inputs[0].dim(axis));
+  return {per_channel, per_channel, per_channel};
+}
+
+void MomentsOp::forward(Forward& call) const {
+  const Tensor& x = call.input(0);
+  if (x.numel() == 0) {
+    for (const Output output : {mean, variance, deviation}) fill_output(call, 0, output);
+    return;
   }
+  kernels::launch(x.device(),
+                  kernels::Moments{x.dtype(), kernels::extents_around(x.shape(), axis, axis), eps,
+                                   data_of(x), call.output_data(mean), call.output_data(variance),
+                                   call.output_data(deviation)});
+}
 
-  void forward(Forward& call) const {
-    const Tensor& x = call.input(0);
-    if (x.numel() == 0) {
-      for (const Output output : {mean, variance, deviation}) fill_output(call, 0, output);
-      return;
-    }
-    kernels::launch(x.device(),
-                    kernels::Moments{x.dtype(), kernels::extents_around(x.shape(), axis, axis), eps,
-                                     data_of(x), call.output_data(mean), call.output_data(variance),
-                                     call.output_data(deviation)});
+void MomentsOp::save(Save& call) const {
+  call.input(0);
+  call.output(mean);
+  call.output(deviation);
+}
+
+kernels::Normalize Normalization::kernel(const Forward& call, void* y) const {
+  kernels::Normalize whole = numbers(call);
+  whole.x = data_of(call.input(x));
+  whole.y = y;
+  return whole;
+}
+
+kernels::Normalize Normalization::numbers(const Forward& call) const {
+  return {call.input(x).dtype(),
+          kernels::extents_around(call.input(x).shape(), axis, axis),
+          eps,
+          relu,
+          kind != Spread::variance,
+          nullptr,
+          data_of(call.input(mean)),
+          data_of(call.input(spread)),
+          data_of(call.input(scale)),
+          data_of(call.input(bias)),
+          nullptr};
+}
+
+Tensor Normalization::divisor(const Tensor& values) const {
+  if (kind == Spread::variance) return cast(sqrt(cast(values, DType::f64) + eps), values.dtype());
+  return where(equal(values, 0), std::numeric_limits<double>::infinity(), values);
+}
+
+std::array<TensorSpec, 3> BatchNormGradOp::infer(Inputs inputs) const {
+  return {wants_dx ? inputs[x].spec() : with_shape(inputs[x].spec(), 0), inputs[scale].spec(),
+          inputs[bias].spec()};
+}
+
+void BatchNormGradOp::forward(Forward& call) const {
+  if (call.input(x).numel() == 0) {
+    fill_output(call, 0, 1);
+    fill_output(call, 0, 2);
+    return;
   }
+  kernels::launch(
+      call.device(),
+      kernels::NormalizeGrad{kernel(call, nullptr), has_batch_statistics(), data_of(call.input(dy)),
+                             wants_dx ? call.output_data(0) : nullptr, call.output_data(1),
+                             call.output_data(2)});
+}
 
-  void save(Save& call) const {
-    call.input(0);
-    call.output(mean);
-    call.output(deviation);
+void BatchNormGradOp::backward(Backward& call) const {
+  backward_through(call, [&](const std::vector<Tensor>& inputs) { return plain(inputs); });
+}
+
+void BatchNormOp::forward(Forward& call) const {
+  kernels::launch(call.device(), kernel(call, call.output_data()));
+}
+
+void BatchNormOp::backward(Backward& call) const {
+  auto [dx, dscale, dbias] =
+      apply_op(BatchNormGradOp{*this, call.wants(x)}, call.input(x), call.input(mean),
+               call.input(spread), call.input(scale), call.input(bias), call.take_grad());
+  if (call.wants(mean) || call.wants(spread)) {
+    const Tensor deviation = divisor(call.input(spread));
+    const Tensor loss = -call.input(scale) / deviation;
+    call.add_gradient(mean, mul_or_zero(dbias, loss));
+    const Tensor by_deviation = mul_or_zero(dscale, loss);
+    call.add_gradient(
+        spread, kind == Spread::variance ? div_or_zero(by_deviation / 2, deviation) : by_deviation);
   }
+  call.add_gradient(x, std::move(dx));
+  call.add_gradient(scale, std::move(dscale));
+  call.add_gradient(bias, std::move(dbias));
+}
 
-  void backward(Backward& call) const;
-};
+std::array<TensorSpec, 2> RunningMomentsOp::infer(Inputs inputs) const {
+  return {inputs[0].spec(), inputs[1].spec()};
+}
 
-/// What batch norm and its gradient share. Both take these inputs, and the gradient also dy.
-struct Normalization {
-  enum Input { x, mean, spread, scale, bias, dy };
-  enum class Spread : uint8_t {
-    variance,
-    deviation,
-    /// It and the mean are x's own. They come in as constants, and the rules account for them.
-    own_deviation,
+void RunningMomentsOp::forward(Forward& call) const {
+  const auto pair = [&](int first) {
+    return std::array{data_of(call.input(first)), data_of(call.input(first + 1))};
   };
-
-  int axis;
-  double eps;
-  bool relu;
-  Spread kind;
-  SPOOL_ATTRIBUTES(axis, eps, relu, kind);
-
-  bool has_batch_statistics() const { return kind == Spread::own_deviation; }
-
-  kernels::Normalize kernel(const Forward& call, void* y) const {
-    return {call.input(x).dtype(),
-            kernels::extents_around(call.input(x).shape(), axis, axis),
-            eps,
-            relu,
-            kind != Spread::variance,
-            data_of(call.input(x)),
-            data_of(call.input(mean)),
-            data_of(call.input(spread)),
-            data_of(call.input(scale)),
-            data_of(call.input(bias)),
-            y};
-  }
-
-  /// What the kernels divide by.
-  Tensor divisor(const Tensor& values) const {
-    if (kind == Spread::variance) return cast(sqrt(cast(values, DType::f64) + eps), values.dtype());
-    return where(equal(values, 0), std::numeric_limits<double>::infinity(), values);
-  }
-
-  /// The result with no scale, bias or relu.
-  Tensor standardize(const Tensor& values, const Tensor& means, const Tensor& spreads) const;
-};
-
-/// Gives dx, dscale and dbias. An unwanted dx is left empty.
-struct BatchNormGradOp : Normalization {
-  static constexpr const char* name = "batch_norm_grad";
-  static constexpr unsigned overwritable_inputs = 1U << dy;
-  bool wants_dx;
-
-  static void list_attributes(const BatchNormGradOp& op, Attributes& list) {
-    list.add_each("normalization, wants_dx", Normalization{op}, op.wants_dx);
-  }
-
-  std::array<TensorSpec, 3> infer(Inputs inputs) const {
-    return {wants_dx ? inputs[x].spec() : with_shape(inputs[x].spec(), 0), inputs[scale].spec(),
-            inputs[bias].spec()};
-  }
-
-  void forward(Forward& call) const {
-    if (call.input(x).numel() == 0) {
-      fill_output(call, 0, 1);
-      fill_output(call, 0, 2);
-      return;
-    }
-    kernels::launch(
-        call.device(),
-        kernels::NormalizeGrad{kernel(call, nullptr), has_batch_statistics(),
-                               data_of(call.input(dy)), wants_dx ? call.output_data(0) : nullptr,
-                               call.output_data(1), call.output_data(2)});
-  }
-
-  void save(Save& call) const { call.all_inputs(); }
-
-  void backward(Backward& call) const {
-    backward_through(call, [&](const std::vector<Tensor>& inputs) { return plain(inputs); });
-  }
-
-  std::vector<Tensor> plain(const std::vector<Tensor>& inputs) const;
-};
-
-struct BatchNormOp : Normalization {
-  static constexpr const char* name = "batch_norm";
-  static constexpr unsigned overwritable_inputs = 1U << x;
-
-  TensorSpec infer(Inputs inputs) const { return inputs[x].spec(); }
-
-  void forward(Forward& call) const {
-    kernels::launch(call.device(), kernel(call, call.output_data()));
-  }
-
-  void save(Save& call) const { call.all_inputs(); }
-
-  void backward(Backward& call) const {
-    auto [dx, dscale, dbias] =
-        apply_op(BatchNormGradOp{*this, call.wants(x)}, call.input(x), call.input(mean),
-                 call.input(spread), call.input(scale), call.input(bias), call.take_grad());
-    if (call.wants(mean) || call.wants(spread)) {
-      const Tensor deviation = divisor(call.input(spread));
-      const Tensor loss = -call.input(scale) / deviation;
-      call.add_gradient(mean, mul_or_zero(dbias, loss));
-      const Tensor by_deviation = mul_or_zero(dscale, loss);
-      call.add_gradient(spread, kind == Spread::variance ? div_or_zero(by_deviation / 2, deviation)
-                                                         : by_deviation);
-    }
-    call.add_gradient(x, std::move(dx));
-    call.add_gradient(scale, std::move(dscale));
-    call.add_gradient(bias, std::move(dbias));
-  }
-};
+  kernels::launch(call.device(),
+                  kernels::RunningMoments{call.input(0).dtype(),
+                                          call.input(0).numel(),
+                                          1 - momentum,
+                                          {momentum, momentum * unbiasing},
+                                          pair(0),
+                                          pair(2),
+                                          {call.output_data(0), call.output_data(1)}});
+}
 
 Tensor Normalization::standardize(const Tensor& values, const Tensor& means,
                                   const Tensor& spreads) const {
@@ -221,54 +210,6 @@ std::vector<Tensor> BatchNormGradOp::plain(const std::vector<Tensor>& inputs) co
   return {div_or_zero(mul_or_zero(passed, each(inputs[scale])), each(divisor(spreads))), dscale,
           dbias};
 }
-
-/// Takes the running mean and variance, and then the batch's.
-struct RunningMomentsOp {
-  static constexpr const char* name = "running_moments";
-  double momentum;
-  double unbiasing;
-  SPOOL_ATTRIBUTES(momentum, unbiasing);
-
-  std::array<TensorSpec, 2> infer(Inputs inputs) const {
-    return {inputs[0].spec(), inputs[1].spec()};
-  }
-
-  void forward(Forward& call) const {
-    const auto pair = [&](int first) {
-      return std::array{data_of(call.input(first)), data_of(call.input(first + 1))};
-    };
-    kernels::launch(call.device(),
-                    kernels::RunningMoments{call.input(0).dtype(),
-                                            call.input(0).numel(),
-                                            1 - momentum,
-                                            {momentum, momentum * unbiasing},
-                                            pair(0),
-                                            pair(2),
-                                            {call.output_data(0), call.output_data(1)}});
-  }
-};
-
-/// Returns the channel axis, not negative.
-int check_batch_norm(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias,
-                     const BatchNormOptions& options) {
-  require_float(op, x);
-  require_not_negative(op, "eps", options.eps);
-  const int axis = resolve_axis(op, options.channel_axis, x.rank());
-  require_per_channel(op, "scale", scale, x, axis);
-  require_per_channel(op, "bias", bias, x, axis);
-  return axis;
-}
-
-Tensor normalize_and_activate(Tensor x, const std::array<Tensor, 2>& moments, const Tensor& scale,
-                              const Tensor& bias, int axis, const BatchNormOptions& options,
-                              Normalization::Spread kind) {
-  const bool fuse_relu = options.activation == Activation::relu;
-  Tensor y = apply_op(BatchNormOp{{axis, options.eps, fuse_relu, kind}}, std::move(x), moments[0],
-                      moments[1], scale, bias);
-  return activate(std::move(y), fuse_relu ? Activation::none : options.activation);
-}
-
-}  // namespace
 
 OpTypes batch_norm_ops() {
   return op_types<MomentsOp, BatchNormOp, BatchNormGradOp, RunningMomentsOp>();

@@ -22,6 +22,8 @@ struct SoftmaxGradOp {
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
 
+  RowRule row_rule(Inputs /*inputs*/) const { return rule_along(axis); }
+
   void forward(Forward& call) const {
     const Tensor& y = call.input(0);
     kernels::launch(
@@ -53,6 +55,10 @@ struct SoftmaxOp {
     require_float(name, inputs[0]);
     resolve_axis(name, axis, inputs[0].rank());
     return inputs[0].spec();
+  }
+
+  RowRule row_rule(Inputs inputs) const {
+    return rule_along(resolve_axis(name, axis, inputs[0].rank()));
   }
 
   void forward(Forward& call) const {

@@ -55,6 +55,14 @@ struct SumOp {
 
   void view(const Views& call) const { view_if_unchanged(call); }
 
+  RowRule row_rule(Inputs inputs) const {
+    if (!axes.contains(0)) return {RowRule::apart};
+    const Tensor& x = inputs[0];
+    const int64_t terms = axes.extent(x.shape());
+    return {averages ? RowRule::averaged : RowRule::summed, terms == x.numel(),
+            terms > x.dim(0) ? 1 : 2};
+  }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     if (x.numel() == 0) {
@@ -92,6 +100,9 @@ struct ExtremeOp {
   }
 
   void view(const Views& call) const { view_if_unchanged(call); }
+  RowRule row_rule(Inputs /*inputs*/) const {
+    return {axes.contains(0) ? RowRule::mixed : RowRule::apart};
+  }
   void forward(Forward& call) const { reduce_runs(call, axes, fn, 1); }
 
   void save(Save& call) const {

@@ -4,6 +4,7 @@
 #include <spool/op.h>
 
 #include "autograd/op/registry.h"
+#include "autograd/op/row_rule.h"
 #include "autograd/op/views.h"
 #include "core/fail.h"
 #include "core/settings.h"

@@ -1,90 +1,27 @@
 // Convolution and its two gradients. The gradient of each of the three is the other two.
-#include "devices/kernels/conv.h"
-
 #include <spool/arrange.h>
 #include <spool/conv.h>
 #include <spool/linalg.h>
 
 #include <algorithm>
 
+#include "autograd/op/dispatch.h"
 #include "autograd/op/exact_products.h"
 #include "autograd/tape/sweep.h"
+#include "devices/kernels/divide_up.h"
 #include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/families.h"
-#include "ops/window/window_frame.h"
+#include "ops/window/conv_op.h"
 
 namespace spool {
 namespace detail {
 namespace {
 
-/// One convolution's shapes, with its three passes on channels-last tensors. Those serve gradient
-/// rules, so their products are masked.
-struct ConvPlan {
-  KernelWindow at;
-  Shape filter_shape;
-  int64_t groups;
-  Precision precision;
-  bool masked = false;
-  SPOOL_ATTRIBUTES(at, filter_shape, groups, precision, masked);
-
-  ConvPlan for_gradient() const { return {at, filter_shape, groups, precision, true}; }
-  Tensor output(const Tensor& x, const Tensor& filter) const;
-  Tensor filter_grad(const Tensor& x, const Tensor& dy) const;
-  /// Gives one of `call`'s inputs the input gradient, added to what it has in the same pass.
-  void add_input_grad(Backward& call, int input, const Tensor& dy, const Tensor& filter) const;
-
-  kernels::Conv kernel(kernels::ConvPass pass, Forward& call) const {
-    return {.pass = pass,
-            .dtype = call.input(0).dtype(),
-            .window = at.window,
-            .in_channels = at.input[-1],
-            .out_channels = at.output[-1],
-            .groups = groups,
-            .a = data_of(call.input(0)),
-            .b = data_of(call.input(1)),
-            .result = call.output_data(),
-            .masked = masked,
-            .precision = ExactProducts::granted(precision, call.input(0).dtype())};
-  }
-};
-
 /// Whether every sum of a pass is over nothing.
 bool has_no_products(const Forward& call) {
   return call.input(0).numel() == 0 || call.input(1).numel() == 0;
 }
-
-/// Takes x, the filter and optionally a bias.
-struct ConvOp {
-  static constexpr const char* name = "conv";
-  ConvPlan plan;
-  bool fuses_relu = false;
-  SPOOL_ATTRIBUTES(plan, fuses_relu);
-
-  TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.output); }
-
-  void forward(Forward& call) const {
-    if (has_no_products(call)) return fill_with_bias(call, fuses_relu);
-    kernels::Conv kernel = plan.kernel(kernels::ConvPass::forward, call);
-    kernel.bias = call.input_count() == 3 ? data_of(call.input(2)) : nullptr;
-    kernel.relu = fuses_relu;
-    kernels::launch(call.device(), kernel);
-  }
-
-  void save(Save& call) const {
-    save_other_factor(call);
-    if (fuses_relu) call.output();
-  }
-
-  void backward(Backward& call) const {
-    const Tensor dy = fuses_relu ? relu_grad(call.take_grad(), call.output()) : call.take_grad();
-    if (call.input_count() == 3 && call.wants(2)) {
-      call.add_gradient(2, sum_to(dy, call.input_spec(2).shape));
-    }
-    if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.input(0), dy));
-    if (call.wants(0)) plan.add_input_grad(call, 0, dy, call.input(1));
-  }
-};
 
 /// Takes dy, the filter and optionally a tensor to add the result to.
 struct ConvInputGradOp {
@@ -94,6 +31,8 @@ struct ConvInputGradOp {
   SPOOL_ATTRIBUTES(plan);
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.at.input); }
+
+  RowRule row_rule(Inputs /*inputs*/) const { return plan.row_rule(kernels::ConvPass::input_grad); }
 
   void forward(Forward& call) const {
     kernels::Conv kernel = plan.kernel(kernels::ConvPass::input_grad, call);
@@ -123,6 +62,10 @@ struct ConvFilterGradOp {
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), plan.filter_shape); }
 
+  RowRule row_rule(Inputs /*inputs*/) const {
+    return plan.row_rule(kernels::ConvPass::filter_grad);
+  }
+
   void forward(Forward& call) const {
     if (has_no_products(call)) {
       fill_output(call, 0);
@@ -138,22 +81,6 @@ struct ConvFilterGradOp {
     if (call.wants(1)) call.add_gradient(1, plan.output(call.input(0), call.grad()));
   }
 };
-
-Tensor ConvPlan::output(const Tensor& x, const Tensor& filter) const {
-  return apply_op(ConvOp{for_gradient()}, x, filter);
-}
-
-Tensor ConvPlan::filter_grad(const Tensor& x, const Tensor& dy) const {
-  return apply_op(ConvFilterGradOp{for_gradient()}, x, dy);
-}
-
-void ConvPlan::add_input_grad(Backward& call, int input, const Tensor& dy,
-                              const Tensor& filter) const {
-  const ConvInputGradOp op{for_gradient()};
-  Tensor so_far = Sweep::take_accumulated(call, input);
-  call.add_gradient(input, so_far.defined() ? apply_op(op, dy, filter, std::move(so_far))
-                                            : apply_op(op, dy, filter));
-}
 
 void require_conv_dtypes(const char* op, const Tensor& a, const Tensor& b,
                          const Tensor& bias = {}) {
@@ -195,6 +122,77 @@ Tensor pad_up_to(const Tensor& x, const Shape& shape) {
 }
 
 }  // namespace
+
+kernels::Conv ConvPlan::kernel(kernels::ConvPass pass, Forward& call) const {
+  return {.pass = pass,
+          .dtype = call.input(0).dtype(),
+          .window = at.window_of(call),
+          .in_channels = at.input[-1],
+          .out_channels = at.output[-1],
+          .groups = groups,
+          .a = data_of(call.input(0)),
+          .b = data_of(call.input(1)),
+          .result = call.output_data(),
+          .masked = masked,
+          .precision = ExactProducts::granted(precision, call.input(0).dtype()),
+          .kept = ForwardAccess::kept(call)};
+}
+
+// Only a convolution that does little with each element waits for memory, and so gains from blocks.
+RowRule ConvPlan::row_rule(kernels::ConvPass pass) const {
+  const int64_t pixels = std::max<int64_t>(at.window.output_pixels(), 1);
+  const int64_t weights = filter_shape.numel();
+  const bool is_light =
+      at.window.taps() == 1 || weights <= 32 * std::max(at.input[-1], at.output[-1]) ||
+      (getenv("WINO") && pass != kernels::ConvPass::filter_grad && pixels >= atoi(getenv("WINO")));
+  if (!is_light || weights == 0 || weights > (1 << 16)) return {};
+  // Each run reads or writes the whole filter, which should be small beside its images.
+  const int64_t least = kernels::divide_up(2 * weights, pixels * (at.input[-1] + at.output[-1]));
+  if (pass == kernels::ConvPass::filter_grad) return {at.images(RowRule::summed), false, least};
+  return {at.images(RowRule::apart), false, least, 0b10};
+}
+
+Tensor ConvPlan::output(const Tensor& x, const Tensor& filter) const {
+  return apply_op(ConvOp{for_gradient()}, x, filter);
+}
+
+Tensor ConvPlan::filter_grad(const Tensor& x, const Tensor& dy) const {
+  return apply_op(ConvFilterGradOp{for_gradient()}, x, dy);
+}
+
+void ConvPlan::add_input_grad(Backward& call, int input, const Tensor& dy,
+                              const Tensor& filter) const {
+  const ConvInputGradOp op{for_gradient()};
+  Tensor so_far = Sweep::take_accumulated(call, input);
+  call.add_gradient(input, so_far.defined() ? apply_op(op, dy, filter, std::move(so_far))
+                                            : apply_op(op, dy, filter));
+}
+
+TensorSpec ConvOp::infer(Inputs inputs) const {
+  return with_shape(inputs[0].spec(), plan.at.output);
+}
+
+void ConvOp::forward(Forward& call) const {
+  if (has_no_products(call)) return fill_with_bias(call, fuses_relu);
+  kernels::Conv kernel = plan.kernel(kernels::ConvPass::forward, call);
+  kernel.bias = call.input_count() == 3 ? data_of(call.input(2)) : nullptr;
+  kernel.relu = fuses_relu;
+  kernels::launch(call.device(), kernel);
+}
+
+void ConvOp::save(Save& call) const {
+  save_other_factor(call);
+  if (fuses_relu) call.output();
+}
+
+void ConvOp::backward(Backward& call) const {
+  const Tensor dy = fuses_relu ? relu_grad(call.take_grad(), call.output()) : call.take_grad();
+  if (call.input_count() == 3 && call.wants(2)) {
+    call.add_gradient(2, sum_to(dy, call.input_spec(2).shape));
+  }
+  if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.input(0), dy));
+  if (call.wants(0)) plan.add_input_grad(call, 0, dy, call.input(1));
+}
 
 OpTypes conv_ops() { return op_types<ConvOp, ConvInputGradOp, ConvFilterGradOp>(); }
 

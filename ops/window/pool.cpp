@@ -25,10 +25,11 @@ struct WinnerRouteOp {
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), to_input() ? at.input : at.output);
   }
+  RowRule row_rule(Inputs /*inputs*/) const { return {at.images(RowRule::apart)}; }
   void forward(Forward& call) const {
     kernels::launch(
         call.device(),
-        kernels::WinnerRoute{direction, call.input(0).dtype(), at.window, at.input[-1],
+        kernels::WinnerRoute{direction, call.input(0).dtype(), at.window_of(call), at.input[-1],
                              data_of(call.input(1)), data_of(call.input(0)), call.output_data()});
   }
   void save(Save& call) const { call.input(1); }
@@ -52,10 +53,11 @@ struct MaxPoolOp {
             TensorSpec{with_winners ? at.output : Shape(0), kernels::winner_dtype(at.window),
                        inputs[0].device()}};
   }
+  RowRule row_rule(Inputs /*inputs*/) const { return {at.images(RowRule::apart)}; }
   void forward(Forward& call) const {
-    kernels::launch(call.device(), kernels::MaxPool{call.input(0).dtype(), at.window, at.input[-1],
-                                                    nans == Nans::propagate, data_of(call.input(0)),
-                                                    call.output_data(0),
+    kernels::launch(call.device(), kernels::MaxPool{call.input(0).dtype(), at.window_of(call),
+                                                    at.input[-1], nans == Nans::propagate,
+                                                    data_of(call.input(0)), call.output_data(0),
                                                     with_winners ? call.output_data(1) : nullptr});
   }
   void save(Save& call) const { call.output(1); }
@@ -67,6 +69,7 @@ struct MaxPoolOp {
 
 struct WinnerIndexOp {
   static constexpr const char* name = "max_pool_argmax";
+  static constexpr bool cannot_wait = true;
   kernels::WinnerIndex translation;
   Shape shape;
 
@@ -102,10 +105,11 @@ struct AvgPoolOp {
   TensorSpec infer(Inputs inputs) const {
     return with_shape(inputs[0].spec(), adjoint ? at.input : at.output);
   }
+  RowRule row_rule(Inputs /*inputs*/) const { return {at.images(RowRule::apart)}; }
   void forward(Forward& call) const {
-    kernels::launch(call.device(),
-                    kernels::AvgPool{call.input(0).dtype(), at.window, at.input[-1], count_padding,
-                                     adjoint, data_of(call.input(0)), call.output_data()});
+    kernels::launch(call.device(), kernels::AvgPool{call.input(0).dtype(), at.window_of(call),
+                                                    at.input[-1], count_padding, adjoint,
+                                                    data_of(call.input(0)), call.output_data()});
   }
   void backward(Backward& call) const {
     call.add_gradient(0, apply_op(AvgPoolOp<!adjoint>{at, count_padding}, call.take_grad()));

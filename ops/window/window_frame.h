@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/op/attributes.h"
+#include "autograd/op/row_rule.h"
 #include "devices/kernels/pool.h"
 #include "ops/window/window_geometry.h"
 
@@ -23,6 +24,13 @@ struct KernelWindow {
   Shape input;
   Shape output;
   SPOOL_ATTRIBUTES(window, input, output);
+
+  /// With the batch of `call`, which may be a run of the images.
+  kernels::Window window_of(const Forward& call) const {
+    return {window.batch > 1 ? call.input(0).dim(0) : window.batch, window.axes};
+  }
+  /// Axis 0 is not the batch in a layout that has none.
+  RowRule::Use images(RowRule::Use use) const { return window.batch > 1 ? use : RowRule::mixed; }
 };
 
 /// A fully known geometry, and the differentiable moves between its layout and the kernels'.

@@ -19,10 +19,16 @@ namespace SPOOL_API spool {
 /// An op's inputs: all defined, and all on one device.
 using Inputs = std::span<const Tensor>;
 
+namespace kernels {
+class KeptForms;
+}  // namespace kernels
+
 namespace detail {
 class Attributes;
 struct Edge;
+struct ForwardAccess;
 struct OpType;
+struct RowRule;
 class SavePlan;
 class Sweep;
 struct Views;
@@ -55,15 +61,15 @@ class Forward {
   void set_output(int index, Tensor value);
 
  private:
-  friend void detail::run_op(const detail::OpType& type, const void* op, Inputs inputs,
-                             std::span<const TensorSpec> specs, std::span<Tensor> outputs);
+  friend struct detail::ForwardAccess;
 
   Forward(const detail::OpType& type, Inputs inputs, std::span<const TensorSpec> specs,
-          std::span<Tensor> outputs, unsigned overwritable)
+          std::span<Tensor> outputs, unsigned overwritable, kernels::KeptForms* kept)
       : type_(type),
         inputs_(inputs),
         specs_(specs),
         outputs_(outputs),
+        kept_(kept),
         overwritable_(overwritable) {}
 
   void require_dtype(int index, DType dtype) const;
@@ -72,8 +78,10 @@ class Forward {
   Inputs inputs_;
   std::span<const TensorSpec> specs_;
   std::span<Tensor> outputs_;
+  kernels::KeptForms* kept_;
   unsigned overwritable_;
   bool has_reused_input_ = false;
+  bool has_given_outputs_ = false;
 };
 
 /// What an op's `save` works with: it names the values that `backward` will read.
@@ -155,6 +163,7 @@ struct OpType {
   std::size_t alignment;
   unsigned overwritable_inputs = 0;
   bool updates_in_place = false;  ///< Each output may take over the input of the same index.
+  bool cannot_wait = false;       ///< It may throw as it runs, or other processes wait for it.
   bool registered = false;
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
@@ -164,6 +173,7 @@ struct OpType {
   void (*save)(const void* op, Save& call) = nullptr;
   void (*backward)(const void* op, Backward& call) = nullptr;
   void (*list_attributes)(const void* op, Attributes& list) = nullptr;
+  RowRule (*row_rule)(const void* op, Inputs inputs) = nullptr;
   /// Stands in for a NanDetector's own check, and sees the inputs as they were.
   void (*require_finite)(const void* op, Inputs inputs, Inputs outputs) = nullptr;
 
@@ -194,6 +204,11 @@ constexpr OpType make_op_type() {
   if constexpr (built_in && requires { &Op::view; }) {
     type.view = [](const void* op, const Views& call) { static_cast<const Op*>(op)->view(call); };
   }
+  if constexpr (built_in && requires { &Op::row_rule; }) {
+    type.row_rule = [](const void* op, Inputs inputs) {
+      return static_cast<const Op*>(op)->row_rule(inputs);
+    };
+  }
   if constexpr (built_in && requires { &Op::require_finite; }) {
     type.require_finite = [](const void* op, Inputs inputs, Inputs outputs) {
       static_cast<const Op*>(op)->require_finite(inputs, outputs);
@@ -201,6 +216,7 @@ constexpr OpType make_op_type() {
   }
   if constexpr (built_in) {
     type.updates_in_place = requires { Op::updates_in_place; };
+    type.cannot_wait = requires { Op::cannot_wait; };
     type.registered = true;
     type.list_attributes = [](const void* op, Attributes& list) {
       Op::list_attributes(*static_cast<const Op*>(op), list);

@@ -3,6 +3,7 @@
 
 #include <spool/tensor.h>
 
+#include <map>
 #include <memory>
 
 namespace SPOOL_API spool {
@@ -14,6 +15,7 @@ class OpTimer;
 
 /// The totals for one op on one kernel path.
 struct OpProfile {
+  /// Ops that `compile` fused are joined with "+".
   std::string op;
   /// The kernels that ran, such as "winograd"; empty if the op needed none.
   std::string path;
@@ -27,6 +29,16 @@ struct OpProfile {
   bool built_in = true;
 };
 
+/// What compiled functions did. Each run of ops between two breaks has a plan.
+struct CompileProfile {
+  int64_t plans_made = 0;
+  int64_t plans_reused = 0;
+  /// Ops that ran as they were called: too small to gain from waiting, say, or on a GPU.
+  int64_t eager_ops = 0;
+  /// How often the waiting ops had to run before the function returned, for each cause.
+  std::map<std::string, int64_t> breaks;
+};
+
 /// Times every op, forward and backward, while it exists. It waits for a GPU after each.
 class Profiler {
  public:
@@ -37,6 +49,7 @@ class Profiler {
 
   /// The totals so far, slowest first.
   std::vector<OpProfile> ops() const;
+  CompileProfile compiled() const;
 
  private:
   std::unique_ptr<detail::OpTimer> timer_;

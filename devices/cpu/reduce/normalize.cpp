@@ -166,6 +166,15 @@ kernels::Path find_gradients(const ReductionRoutines& routines,
   const bool stream = grad.dx != grad.dy && outgrows_cache(3 * norm.extents.count() * sizeof(T));
   const NormJob job{norm.x, grad.dy, grad.dx, norm.relu, stream};
   NormPasses<T> passes(norm);
+  if (grad.summed_over) {
+    for (size_t c = 0; c < passes.channels.size(); ++c) {
+      const auto slopes = portable::NormChannel<T>::of(norm, c).template given_slopes<T>(grad, c);
+      passes.channels[c].mean_slope = slopes.constant;
+      passes.channels[c].variance_slope = slopes.per_distance;
+    }
+    passes.write(routines.input_grad, job);
+    return "simd";
+  }
   const bool one_pass = grad.dx && !grad.batch_statistics;
   const auto sums = one_pass
                         ? passes.sum(routines.fixed_grad, job)

@@ -91,6 +91,16 @@ struct NormChannel {
             static_cast<Work>(dy_times_distance / (count * unit * unit))};
   }
 
+  /// The same slopes, for a kernel that is given dscale and dbias.
+  template <class Work>
+  SPOOL_HD StatisticSlopes<Work> given_slopes(const kernels::NormalizeGrad& kernel,
+                                              int64_t channel) const {
+    const auto mean_of = [&](const void* sums) {
+      return static_cast<const T*>(sums)[channel] / static_cast<Work>(kernel.summed_over);
+    };
+    return {mean_of(kernel.dbias), mean_of(kernel.dscale) / (ordinary ? deviation : 1)};
+  }
+
   /// `dy` has passed the relu.
   template <class Work>
   SPOOL_HD T input_grad(T x, T dy, StatisticSlopes<Work> slopes) const {

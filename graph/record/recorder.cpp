@@ -1,0 +1,202 @@
+#include "graph/record/recorder.h"
+
+#include <spool/profiler.h>
+#include <spool/tape.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "autograd/op/exact_products.h"
+#include "autograd/op/views.h"
+#include "core/fail.h"
+#include "graph/switches.h"
+
+namespace spool::graph {
+namespace {
+
+/// Bounds the memory that the nodes themselves take.
+constexpr std::size_t most_waiting_ops = 1 << 14;
+
+template <class Count>
+void for_each_profile(const Count& count) {
+  for (auto* observer = detail::this_thread().observer; observer;
+       observer = observer->enclosing()) {
+    if (CompileProfile* profile = observer->compile_profile()) count(*profile);
+  }
+}
+
+uint64_t next_identity() {
+  Tensor probe;
+  TensorAccess::renew_identity(probe);
+  return TensorAccess::id(probe);
+}
+
+bool is_product(const OpType& type) {
+  return type.name == std::string_view("conv") || type.name == std::string_view("matmul");
+}
+
+/// Integers are mostly indices, whose check would soon need them. A product gains from kept weights
+/// even in the cache.
+bool gains_from_waiting(const OpType& type, Inputs inputs, std::span<const TensorSpec> specs) {
+  if (specs[0].dtype == DType::i64 || specs[0].dtype == DType::i32) return false;
+  int64_t bytes = 0;
+  for (const Tensor& x : inputs) bytes += detail::byte_size(x.spec());
+  for (const TensorSpec& spec : specs) bytes += detail::byte_size(spec);
+  return bytes >= switches.least_bytes || (bytes >= switches.least_bytes / 8 && is_product(type));
+}
+
+}  // namespace
+
+Recorder::Recorder(Planner& planner) : open_(std::make_unique<Open>(planner)) {}
+
+bool Recorder::is_only_profiled() {
+  for (auto* observer = detail::this_thread().observer; observer;
+       observer = observer->enclosing()) {
+    if (!observer->compile_profile()) return false;
+  }
+  return true;
+}
+
+bool Recorder::is_waiting(const Tensor& x) const {
+  const detail::Storage& storage = TensorAccess::storage(x);
+  return storage.readiness == detail::Readiness::pending &&
+         storage.keeper.get() == static_cast<const PendingWork*>(this);
+}
+
+const char* Recorder::reason_to_run_now(const OpType& type, Inputs inputs,
+                                        std::span<const TensorSpec> specs) const {
+  if (!type.is_built_in()) return "is an op of yours";
+  if (type.cannot_wait || type.updates_in_place || specs.empty()) return "cannot wait";
+  if (!specs[0].device.is_cpu() || !(inputs.empty() || inputs[0].device().is_cpu()))
+    return "uses a GPU";
+  // Its two runs must give the same bits.
+  if (detail::this_thread().journal) return "is inside recompute";
+  // Their owner may change them as soon as the op returns.
+  for (const Tensor& x : inputs) {
+    if (TensorAccess::storage(x).borrowed) return "reads memory of yours";
+  }
+  if (detail::this_thread().observer != observer_ || detail::ExactProducts::is_on())
+    return "is being checked";
+  return nullptr;
+}
+
+bool Recorder::accept(const OpType& type, const void* op, Inputs inputs,
+                      std::span<const TensorSpec> specs, std::span<Tensor> outputs) {
+  if (!type.forward) return false;  // It only makes views.
+  bool has_waiting_input = false;
+  for (const Tensor& x : inputs) {
+    if (is_waiting(x)) {
+      has_waiting_input = true;
+    } else {
+      TensorAccess::wait_for(x);
+    }
+  }
+  const auto is_unmade = [&](std::size_t i) {
+    return !outputs[i].defined() && specs[i].shape.numel() > 0;
+  };
+  const auto lacks_an_output = [&] {
+    return std::ranges::any_of(std::views::iota(0UL, specs.size()), is_unmade);
+  };
+  if (type.view && has_waiting_input && lacks_an_output()) type.view(op, {inputs, specs, outputs});
+  if (!specs.empty() && !lacks_an_output()) return false;
+
+  const char* const reason = reason_to_run_now(type, inputs, specs);
+  if (has_waiting_input ? reason != nullptr : reason || !gains_from_waiting(type, inputs, specs)) {
+    if (has_waiting_input) finish(fmt::format("{} {}", type.name, reason));
+    for_each_profile([](CompileProfile& profile) { ++profile.eager_ops; });
+    return false;
+  }
+  if (type.view && !has_waiting_input) type.view(op, {inputs, specs, outputs});
+  if (!lacks_an_output()) return false;
+
+  const std::scoped_lock lock(mutex_);
+  if (open_->graph.nodes.size() >= most_waiting_ops) run_graph("too many ops were waiting");
+  if (holds_dropped_inputs()) run_graph("the waiting ops alone held new tensors");
+  // Another thread may have had them computed meanwhile, and failed.
+  for (const Tensor& x : inputs) {
+    if (!is_waiting(x)) TensorAccess::wait_for(x);
+  }
+  append(type, op, inputs, specs, outputs);
+  return true;
+}
+
+void Recorder::append(const OpType& type, const void* op, Inputs inputs,
+                      std::span<const TensorSpec> specs, std::span<Tensor> outputs) {
+  Graph& graph = open_->graph;
+  const uint64_t now = next_identity();
+  if (graph.nodes.empty()) open_->first_identity = now;
+  const auto first_value = static_cast<int32_t>(graph.values.size());
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    if (outputs[i].defined()) continue;
+    outputs[i] = specs[i].shape.numel() > 0
+                     ? graph.new_value(specs[i], shared_from_this())
+                     : TensorAccess::allocate(specs[i].shape, specs[i].dtype);
+  }
+  Node& node = graph.nodes.emplace_back();
+  graph.fill(node, type, op, inputs, outputs);
+  for (Tensor& y : node.outputs) {
+    if (TensorAccess::is_ready(y) || TensorAccess::storage(y).number < first_value) {
+      y = TensorAccess::without_values(y);
+    }
+  }
+  node.has_fixed_weights = inputs.size() > 1 && TensorAccess::is_ready(inputs[1]) &&
+                           is_product(type) && !detail::this_thread().backward_of &&
+                           !is_tracked(inputs[1]);
+  for (const Tensor& x : inputs) {
+    const uint64_t identity = TensorAccess::id(x);
+    if (TensorAccess::is_ready(x) && identity > open_->first_identity && identity < now &&
+        TensorAccess::storage(x).bytes > 64) {
+      ++open_->fresh_inputs[&TensorAccess::storage(x)];
+    }
+  }
+}
+
+// Eager code would have freed each of these before it made the next.
+bool Recorder::holds_dropped_inputs() {
+  constexpr int64_t most_bytes = 256 << 10;
+  // A long list is looked at less often, which keeps recording linear.
+  if (16 * ++open_->ops_since_look < open_->fresh_inputs.size()) return false;
+  open_->ops_since_look = 0;
+  int64_t bytes = 0;
+  for (const auto& [storage, holds] : open_->fresh_inputs) {
+    if (storage->references == holds) bytes += storage->bytes;
+  }
+  return bytes > most_bytes;
+}
+
+void Recorder::run_graph(std::string_view cause) {
+  Graph& graph = open_->graph;
+  if (graph.nodes.empty()) return;
+  open_->fresh_inputs.clear();
+  detail::ThreadState& state = detail::this_thread();
+  const detail::ScopedValue observer(state.observer, is_only_profiled() ? state.observer : nullptr);
+  try {
+    const bool was_planned = open_->planner.run(graph);
+    for_each_profile([&](CompileProfile& profile) {
+      ++(was_planned ? profile.plans_reused : profile.plans_made);
+      if (!cause.empty()) ++profile.breaks[std::string(cause)];
+    });
+  } catch (...) {
+    graph.clear();
+    throw;
+  }
+  graph.clear();
+}
+
+void Recorder::finish(std::string_view cause) {
+  const std::scoped_lock lock(mutex_);
+  if (open_) run_graph(cause);
+}
+
+void Recorder::close() {
+  const std::scoped_lock lock(mutex_);
+  try {
+    run_graph({});
+  } catch (...) {
+    open_.reset();
+    throw;
+  }
+  open_.reset();
+}
+
+}  // namespace spool::graph
