@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(spool_bench main.cpp ceilings.cpp op_workloads.cpp report.cpp spec.cpp timing.cpp
-  training_workloads.cpp)
+add_executable(spool_bench main.cpp ceilings.cpp inference_workload.cpp op_workloads.cpp report.cpp
+  spec.cpp timing.cpp training_workloads.cpp)
 spool_compile_options(spool_bench)
 target_include_directories(spool_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(spool_bench
@@ -13,10 +13,11 @@ set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "SPOOL_WORKLOADS=\"${CMAKE_CURRENT_SOURCE_DIR}/workloads.json\"")
 
 if(SPOOL_BUILD_TESTS)
-  add_test(NAME spool_bench COMMAND spool_bench --seconds 0 --json
-    --workloads ${PROJECT_SOURCE_DIR}/tests/bench/tiny_workloads.json)
+  set(tiny --seconds 0 --json --workloads ${PROJECT_SOURCE_DIR}/tests/bench/tiny_workloads.json)
+  add_test(NAME spool_bench COMMAND spool_bench ${tiny})
+  add_test(NAME spool_bench_eager COMMAND spool_bench ${tiny} --eager max_pool mlp chain)
   add_test(NAME spool_bench_unknown_name COMMAND spool_bench conv_9x9)
-  set_tests_properties(spool_bench PROPERTIES
+  set_tests_properties(spool_bench spool_bench_eager PROPERTIES
     PASS_REGULAR_EXPRESSION "^\\{\"max_pool\":[0-9].*\"chain\":[0-9.e-]+\\}")
   set_tests_properties(spool_bench_unknown_name PROPERTIES
     PASS_REGULAR_EXPRESSION "no workload named conv_9x9")

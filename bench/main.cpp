@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   bool avx2 = false;
   std::string precision = "f32";
 
-  CLI::App app("Times workloads: each op with its gradients, and whole training steps.");
+  CLI::App app("Times workloads: each op with its gradients, training steps and inference.");
   app.add_option("NAME", settings.names, "Workloads to run; all of them unless given");
   app.add_option("--workloads", settings.workloads, "A JSON file like bench/workloads.json");
   app.add_option("--device", settings.device, "cpu, cuda or cuda:N");
@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember({"f32", "bf16"}));
   app.add_option("--seconds", settings.seconds, "How long to repeat each workload")
       ->check(CLI::Range(0.0, 3600.0));
+  app.add_flag("--eager", settings.eager, "Compile no workload");
   app.add_flag("--avx2", avx2, "Use nothing wider than AVX2");
   auto* json = app.add_flag("--json", settings.json, "Print one object: name to median ms");
   auto* profile = app.add_flag("--profile", settings.profile, "Print each op's share of the time")

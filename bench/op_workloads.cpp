@@ -39,6 +39,11 @@ Options conv_options(const Spec& spec, Precision precision) {
           .precision = precision};
 }
 
+Tensor ten_elementwise_ops(const Tensor& x) {
+  const Tensor y = relu(sigmoid(1.5 * x + 0.5) * tanh(x) + 0.1);
+  return y * y - 0.5 * x;
+}
+
 Call call_of(const Spec& spec, Precision precision) {
   using T = const Tensor&;
   const std::string op = spec.text("op");
@@ -75,6 +80,7 @@ Call call_of(const Spec& spec, Precision precision) {
   if (op == "relu") return unary(relu);
   if (op == "tanh") return unary([](T x) { return tanh(x); });
   if (op == "gelu") return unary(gelu);
+  if (op == "elementwise") return unary(ten_elementwise_ops);
   if (op == "batch_norm") return norm([](T x, T w, T b) { return batch_norm(x, w, b); });
   if (op == "layer_norm") return norm([](T x, T w, T b) { return layer_norm(x, w, b); });
   throw Error("op", "\"" + op + "\" is unknown; docs/performance.md lists the ops");
@@ -99,28 +105,35 @@ double bytes_of(const std::vector<Tensor>& inputs, const Tensor& output, bool is
   return elements * size_of(output.dtype());
 }
 
+Function value_then_gradients(const Function& f, const Tensor& cotangent = {}) {
+  return [step = value_and_grad(f, cotangent)](const std::vector<Tensor>& inputs) {
+    auto [value, results] = step(inputs);
+    results.insert(results.begin(), value);
+    return results;
+  };
+}
+
 }  // namespace
 
 Workload op_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
   const auto [f, shapes] = call_of(spec, precision);
   const Generator random(1);
-  Workload workload;
+  TensorMap named;
   std::vector<Tensor> inputs;
   for (const Shape& shape : shapes) {
     inputs.push_back(random.normal(shape, 0, 1, options));
-    workload.inputs["input" + std::to_string(inputs.size() - 1)] = inputs.back();
+    named["input" + std::to_string(inputs.size() - 1)] = inputs.back();
   }
   const Tensor output = f(inputs).front();
   const Tensor cotangent = random.normal(output.shape(), 0, 1, options);
-  workload.inputs["cotangent"] = cotangent;
-  workload.flops = flops_of(spec, inputs, output);
-  workload.bytes = bytes_of(inputs, output, workload.flops > 0);
-  workload.run = [step = value_and_grad(f, cotangent), inputs] {
-    auto [value, results] = step(inputs);
-    results.insert(results.begin(), value);
-    return results;
-  };
-  return workload;
+  named["cotangent"] = cotangent;
+  const double flops = flops_of(spec, inputs, output);
+  return {.step = value_then_gradients(f, cotangent),
+          .arguments = inputs,
+          .inputs = named,
+          .is_compiled = spec.text("op") == "elementwise",
+          .flops = flops,
+          .bytes = bytes_of(inputs, output, flops > 0)};
 }
 
 Workload chain_workload(const Spec& spec, const TensorOptions& options) {
@@ -131,11 +144,9 @@ Workload chain_workload(const Spec& spec, const TensorOptions& options) {
     for (int64_t step = 0; step < steps; ++step) y = tanh(y * a + x);
     return y;
   };
-  const auto run = [step = value_and_grad(chain), start] {
-    auto [value, gradient] = step(start);
-    return std::vector{value, gradient};
-  };
-  return {.run = run, .inputs = {{"x", start}, {"a", a}}};
+  return {.step = value_then_gradients(chain),
+          .arguments = {start},
+          .inputs = {{"x", start}, {"a", a}}};
 }
 
 }  // namespace bench

@@ -14,6 +14,7 @@ struct Settings {
   std::string device = "cpu";
   spool::Precision precision = spool::Precision::f32;
   double seconds = 1;
+  bool eager = false;
   bool json = false;
   bool profile = false;
   std::string dump;

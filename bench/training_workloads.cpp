@@ -48,16 +48,16 @@ Workload training_workload(const Spec& spec, const TensorOptions& options, Preci
       {.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
   const Sequential model = make_model(spec.text("model"), store.root(), images.shape());
 
-  Workload workload;
-  workload.inputs = store.values();
+  const auto step = [=, optimizer = Adam()](const Tensor& x, const Tensor& targets) mutable {
+    Tape tape(store.trainable());
+    Tensor loss = cross_entropy(model(x, Mode::train), targets);
+    optimizer.step(tape.gradient(loss));
+    return loss;
+  };
+  Workload workload{
+      .step = step, .arguments = {images, labels}, .inputs = store.values(), .is_compiled = true};
   workload.inputs["images"] = images;
   workload.inputs["labels"] = labels;
-  workload.run = [=, optimizer = Adam()]() mutable {
-    Tape tape(store.trainable());
-    const Tensor loss = cross_entropy(model(images, Mode::train), labels);
-    optimizer.step(tape.gradient(loss));
-    return std::vector{loss};
-  };
   return workload;
 }
 
