@@ -95,6 +95,8 @@ Schedule schedule(const Outline& outline) {
     Schedule steps = fused_schedule(outline, /*reorders=*/true);
     if (getenv("SHOW"))
       printf("limit %ld planned %ld\n", limit, std::ranges::max(memory_by_step(outline, steps)));
+    if (getenv("SHOW")) { auto p = memory_by_step(outline, steps); for (size_t i = 0; i < p.size(); ++i) if (steps[i].fused) printf("%.1f %s rows %ld scratch %ld\n", p[i]/1e6, steps[i].fused->name.c_str(), steps[i].fused->block_rows, steps[i].fused->scratch_bytes); else if (p[i] > limit) printf("%.1f %s\n", p[i]/1e6, outline.ops[steps[i].node].type->name);} // DEBUG
+    if (getenv("ANY")) return steps; // DEBUG
     if (std::ranges::max(memory_by_step(outline, steps)) <= limit) return steps;
   }
   // In the order of the calls, a group that takes too much can run op by op, whatever the others
