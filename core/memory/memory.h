@@ -3,6 +3,7 @@
 
 #include <spool/device.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <deque>
@@ -26,6 +27,19 @@ class SPOOL_API Memory {
   /// Aligned to 64 bytes or more. Throws OutOfMemory.
   void* allocate(int64_t bytes);
   void release(void* block, int64_t bytes) noexcept;
+  /// Where one thread leaves small scratch blocks for its next kernel, with no lock and on cache
+  /// lines of its own. They count as cached, and any thread may take them away.
+  struct alignas(64) Shelf {
+    std::atomic<int64_t> lent_bytes;
+    /// For each power of two from 256 bytes to 2 MiB.
+    std::array<std::array<std::atomic<void*>, 4>, 14> blocks;
+  };
+  /// The calling thread's, or null if a block of this size does not go on one.
+  Shelf* shelf_for(int64_t bytes) noexcept;
+  /// `allocate` and `release` by way of a shelf, if it is not null.
+  void* borrow(Shelf* shelf, int64_t bytes);
+  void give_back(Shelf* shelf, void* block, int64_t bytes) noexcept;
+
   /// Counts bytes that live outside any block: those of the tiniest tensors.
   void count_live(int64_t change) noexcept;
 
@@ -55,16 +69,22 @@ class SPOOL_API Memory {
     uint64_t released_at;
   };
 
+  void raise_peaks(int64_t live) noexcept;
+  // The caller of these holds the mutex.
+  void* obtain(int64_t bytes, int64_t asked_bytes);
+  void retire(void* block, int64_t bytes) noexcept;
+  void clear_shelves() noexcept;
   void shrink_cache_to(int64_t bytes) noexcept;
   int64_t cache_limit() const;
 
   Device device_;
+  std::vector<Shelf> shelves_;
+  std::atomic<int64_t> chosen_limit_ = -1;
   mutable ForkSafeMutex mutex_;
   std::vector<std::deque<IdleBlock>> idle_;
   uint64_t clock_ = 0;
   int64_t cached_bytes_ = 0;
   int64_t system_allocations_ = 0;
-  int64_t chosen_limit_ = -1;
   std::atomic<int64_t> live_bytes_ = 0;
   std::atomic<int64_t> peak_bytes_ = 0;
   std::atomic<int64_t> recent_peak_bytes_ = 0;
@@ -81,16 +101,18 @@ class Scratch {
   explicit Scratch(int64_t count, Memory& memory = host_memory())
       : memory_(memory),
         bytes_(count * static_cast<int64_t>(sizeof(T))),
-        data_(static_cast<T*>(memory.allocate(bytes_))) {}
+        shelf_(memory.shelf_for(bytes_)),
+        data_(static_cast<T*>(memory.borrow(shelf_, bytes_))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { memory_.release(data_, bytes_); }
+  ~Scratch() { memory_.give_back(shelf_, data_, bytes_); }
 
   T* data() const { return data_; }
 
  private:
   Memory& memory_;
   int64_t bytes_;
+  Memory::Shelf* shelf_;
   T* data_;
 };
 

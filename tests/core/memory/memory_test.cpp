@@ -1,4 +1,8 @@
+#include "core/memory/memory.h"
+
 #include <spool/spool.h>
+
+#include <thread>
 
 #include "tests/support/check.h"
 
@@ -18,6 +22,38 @@ TEST_CASE("live bytes follow the tensors, and a freed block is used again") {
   CHECK(memory_stats().system_allocations == requests);
   empty_cache();
   CHECK(memory_stats().cached_bytes == 0);
+}
+
+TEST_CASE("a thread finds its scratch again, and the statistics and empty_cache see it") {
+  empty_cache();
+  const MemoryStats before = memory_stats();
+  const void* first = nullptr;
+  {
+    const detail::Scratch<char> scratch(3000);
+    first = scratch.data();
+    CHECK(memory_stats().live_bytes == before.live_bytes + 3000);
+    CHECK(memory_stats().peak_bytes >= before.live_bytes + 3000);
+  }
+  std::thread([&] { CHECK(detail::Scratch<char>(3000).data() != first); }).join();
+  CHECK(detail::Scratch<char>(4096).data() == first);
+  CHECK(memory_stats().live_bytes == before.live_bytes);
+  CHECK(memory_stats().cached_bytes == 2 * 4096);
+  empty_cache();
+  CHECK(memory_stats().cached_bytes == 0);
+}
+
+TEST_CASE("scratch of any size obeys the cache's limit, and may end on another thread") {
+  const int64_t before = memory_stats().live_bytes;
+  for (const int64_t bytes : {0, 1, 256, 257, 2 << 20, (2 << 20) + 1}) {
+    auto scratch = std::make_unique<detail::Scratch<char>>(bytes);
+    std::fill_n(scratch->data(), bytes, 1);
+    set_cache_limit(0);
+    std::thread([&] { scratch.reset(); }).join();
+    CHECK(memory_stats().cached_bytes == 0);
+    CHECK(memory_stats().live_bytes == before);
+    set_cache_limit(-1);
+  }
+  CHECK_THROWS_AS(detail::Scratch<char>(int64_t{1} << 60), OutOfMemory);
 }
 
 TEST_CASE("shapes that change at every step do not grow the cache past its bound") {
