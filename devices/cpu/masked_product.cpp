@@ -2,11 +2,11 @@
 // or an infinity meets a 0, and a look at a small part rules that out. Where it does not, two more
 // products put the result right, however many such terms there are.
 #include <algorithm>
-#include <atomic>
 #include <cmath>
+#include <optional>
 #include <span>
 
-#include "devices/cpu/element/element_routines.h"
+#include "devices/cpu/conv/specials.h"
 #include "devices/cpu/simd/traffic.h"
 #include "devices/cpu/tuned.h"
 #include "devices/kernels/conv.h"
@@ -15,31 +15,13 @@
 namespace spool::cpu {
 namespace {
 
-template <class T>
-Specials specials_in(std::span<const T> values) {
-  const auto find = element_routines(dtype_of<T>)->find_specials;
-  std::atomic<bool> zero = false;
-  std::atomic<bool> spoilt = false;
-  // So quick a loop is worth a task only when it is long.
-  parallel_for(std::ssize(values), 8 * grain_for(1), [&](int64_t begin, int64_t end) {
-    const Specials found = find(values.data() + begin, end - begin);
-    if (found.zero) zero = true;
-    if (found.spoilt) spoilt = true;
-  });
-  return {zero, spoilt};
-}
-
-template <class T>
-std::span<const T> elements_at(const void* data, int64_t count) {
-  return {static_cast<const T*>(data), static_cast<size_t>(count)};
-}
-
 void run_plain(kernels::Matmul matmul, DType dtype, const void* a, const void* b, void* y) {
   matmul.dtype = dtype;
   matmul.a.data = a;
   matmul.b.data = b;
   matmul.y = y;
   matmul.masked = false;
+  matmul.kept = nullptr;
   kernels::cpu_backend().run(&matmul);
 }
 
@@ -49,6 +31,7 @@ void run_plain(kernels::Conv conv, DType dtype, const void* a, const void* b, vo
   conv.b = b;
   conv.result = y;
   conv.accumulate = conv.masked = false;
+  conv.kept = nullptr;
   kernels::cpu_backend().run(&conv);
 }
 
@@ -119,15 +102,15 @@ kernels::Path run_masked_conv(const kernels::Conv& conv) {
   const Factors<T> factors{elements_at<T>(conv.a, counts.a), elements_at<T>(conv.b, counts.b)};
   // The filter is the small side: a factor here, and otherwise the result.
   if (conv.pass != kernels::ConvPass::filter_grad) {
-    const Specials in_filter = specials_in(factors.b);
+    const Specials in_filter = specials_in_filter<T>(conv);
     if (!in_filter.zero && !in_filter.spoilt) return run_tuned(conv);
   }
   T* const result = static_cast<T*>(conv.result);
-  const detail::Scratch<T> addend(conv.accumulate ? counts.result : 1);
-  if (conv.accumulate) std::copy_n(result, counts.result, addend.data());
+  std::optional<detail::Scratch<T>> addend;
+  if (conv.accumulate) std::copy_n(result, counts.result, addend.emplace(counts.result).data());
   const kernels::Path path = run_tuned(conv);
   if (path && specials_in(elements_at<T>(result, counts.result)).spoilt) {
-    repair_masked(conv, factors, result, counts.result, conv.accumulate ? addend.data() : nullptr);
+    repair_masked(conv, factors, result, counts.result, addend ? addend->data() : nullptr);
   }
   return path;
 }

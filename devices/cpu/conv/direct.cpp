@@ -1,24 +1,17 @@
 #include "devices/cpu/conv/direct.h"
 
-#include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <vector>
 
 #include "devices/cpu/conv/padded.h"
+#include "devices/cpu/conv/specials.h"
 #include "devices/cpu/gemm/contraction.h"
 
 namespace spool::cpu::product {
 namespace {
 
 using kernels::ConvPass;
-
-/// False also for values so large that their squares overflow.
-template <class T>
-bool looks_finite(const T* values, int64_t count) {
-  T squares = 0;
-  tile_kernels<T>()->dot_rows(values, 1, 0, count, values, &squares);
-  return std::isfinite(squares);
-}
 
 /// Evenly spaced pixels or taps along one axis.
 struct Run {
@@ -120,30 +113,40 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
   Grid result = {{batch, pixel_step}, own_pixels[0], own_pixels[1], own_pixels[2]};
   Grid right = {
       own_taps[0], own_taps[1], own_taps[2], {channels, is_flipped ? 1 : conv.out_channels}};
-  if (conv.accumulate && depth.size() == 0) return;
+  if (is_flipped && conv.accumulate && depth.size() == 0) return;
   const bool sums_pixels = conv.pass == ConvPass::filter_grad;
   if (sums_pixels) {
     std::swap(rows, depth);
     std::swap(result, right);
   }
-  contract<T>({.count = conv.groups,
-               .columns = columns,
-               .left = {corner, rows, depth, channels},
-               .right = {static_cast<const T*>(conv.b) + (sums_pixels ? pixel_start : tap_start),
-                         right, is_flipped ? conv.out_channels : 1, outputs},
-               .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start),
-                          result, columns},
-               .epilogue = {static_cast<const T*>(conv.bias), conv.accumulate, conv.relu},
-               .bias_stride = columns,
-               .precision = conv.precision});
+  contract<T>(
+      {.count = conv.groups,
+       .columns = columns,
+       .left = {corner, rows, depth, channels},
+       .right = {static_cast<const T*>(conv.b) + (sums_pixels ? pixel_start : tap_start), right,
+                 is_flipped ? conv.out_channels : 1, outputs, sums_pixels ? nullptr : conv.kept},
+       .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start), result,
+                  columns},
+       .epilogue = {static_cast<const T*>(conv.bias), conv.accumulate, conv.relu},
+       .bias_stride = columns,
+       .precision = conv.precision});
 }
 
 template <class T>
 void multiply_boxes(const kernels::Conv& conv, const PaddedImages<T>& images, bool skips_padding) {
   const bool is_flipped = conv.pass == ConvPass::input_grad;
+  const auto& axes = conv.window.axes;
+  const auto first_part = [&](int i) {
+    return is_flipped ? phase_of(axes[i], 0) : whole_axis(axes[i]);
+  };
+  const bool has_phases =
+      is_flipped && std::max({axes[0].stride, axes[1].stride, axes[2].stride}) > 1;
+  if (!has_phases && !skips_padding) {
+    return multiply_patches(conv, images, {first_part(0), first_part(1), first_part(2)});
+  }
   std::array<Stretches, 3> parts;
   for (int i = 0; i < 3; ++i) {
-    const kernels::WindowAxis& axis = conv.window.axes[i];
+    const kernels::WindowAxis& axis = axes[i];
     const int64_t phases = is_flipped ? std::min(axis.stride, axis.input) : 1;
     for (int64_t remainder = 0; remainder < phases; ++remainder) {
       parts[i].push_back(is_flipped ? phase_of(axis, remainder) : whole_axis(axis));
@@ -158,6 +161,21 @@ void multiply_boxes(const kernels::Conv& conv, const PaddedImages<T>& images, bo
   }
 }
 
+/// In the forward pass and the filter gradient, padding that has met a NaN or an infinity shows in
+/// the result's first or last row. That is less to look at than an operand.
+template <class T>
+void multiply_until_clean(const kernels::Conv& conv, const PaddedImages<T>& images) {
+  multiply_boxes(conv, images, /*skips_padding=*/false);
+  const int64_t rows = conv.pass == ConvPass::forward
+                           ? conv.window.output_pixels()
+                           : conv.window.taps() * conv.in_channels / conv.groups;
+  const auto is_spoilt = [&](int64_t row) {
+    const T* first = static_cast<const T*>(conv.result) + row * conv.out_channels;
+    return specials_in(elements_at<T>(first, conv.out_channels)).spoilt;
+  };
+  if (is_spoilt(0) || is_spoilt(rows - 1)) multiply_boxes(conv, images, /*skips_padding=*/true);
+}
+
 }  // namespace
 
 // Padding times a NaN or infinity is NaN, but should add nothing. So it is left out if there is
@@ -165,22 +183,21 @@ void multiply_boxes(const kernels::Conv& conv, const PaddedImages<T>& images, bo
 template <class T>
 void convolve_directly(const kernels::Conv& conv) {
   const PaddedImages<T> images(conv);
-  const int64_t filter_rows = conv.window.taps() * conv.in_channels / conv.groups;
-  const int64_t columns = conv.out_channels;
-  if (conv.pass == ConvPass::input_grad) {
-    const auto* filter = static_cast<const T*>(conv.b);
-    multiply_boxes(conv, images,
-                   images.has_margin() && !looks_finite(filter, filter_rows * columns));
-    return;
-  }
-  const auto& [depth, height, width] = conv.window.axes;
-  multiply_patches(conv, images, {whole_axis(depth), whole_axis(height), whole_axis(width)});
-  // In these passes it shows in the result's first or last row.
-  const auto* first = static_cast<const T*>(conv.result);
-  const int64_t rows = conv.pass == ConvPass::forward ? conv.window.output_pixels() : filter_rows;
-  if (images.has_margin() &&
-      !(looks_finite(first, columns) && looks_finite(first + (rows - 1) * columns, columns))) {
-    multiply_boxes(conv, images, /*skips_padding=*/true);
+  if (!images.has_margin()) {
+    multiply_boxes(conv, images, /*skips_padding=*/false);
+  } else if (conv.pass != ConvPass::input_grad && !conv.accumulate) {
+    multiply_until_clean(conv, images);
+  } else if (conv.pass != ConvPass::filter_grad) {
+    multiply_boxes(conv, images, specials_in_filter<T>(conv).spoilt);
+  } else {
+    const int64_t size = kernels::ConvCounts(conv).filter;
+    const detail::Scratch<T> sums(size);
+    kernels::Conv apart = conv;
+    apart.result = sums.data();
+    apart.accumulate = false;
+    multiply_until_clean(apart, images);
+    tile_kernels<T>()->sum_rows(sums.data(), 1, 0, size, static_cast<T*>(conv.result),
+                                {.accumulate = true});
   }
 }
 

@@ -1,8 +1,8 @@
 #include "devices/cpu/conv/narrow.h"
 
-#include "core/memory/memory.h"
 #include "devices/cpu/conv/direct.h"
 #include "devices/cpu/gemm/blocking.h"
+#include "devices/kept_forms.h"
 
 namespace spool::cpu::product {
 namespace {
@@ -21,7 +21,6 @@ class Scatter {
   explicit Scatter(const kernels::Conv& conv) : conv_(conv) {}
 
   void run() const {
-    pack_filter();
     const auto& [depth, height, width] = conv_.window.axes;
     const int64_t planes = conv_.window.batch * depth.input;
     // Boxes overlap in dy, so they stay much larger than the window.
@@ -46,12 +45,12 @@ class Scatter {
   static constexpr int64_t stretch = 48;  ///< The pixels of dy that are multiplied at once.
 
   /// [output channels, taps and input channels] for one plane of the filter.
-  Panels<T> filter_panels(int64_t plane) const {
-    return {filter_.data() + plane * plane_size_, panel_width_, panel_width_,
+  Panels<T> filter_panels(std::byte* filter, int64_t plane) const {
+    return {reinterpret_cast<T*>(filter) + plane * plane_size_, panel_width_, panel_width_,
             conv_.out_channels * panel_width_};
   }
 
-  void pack_filter() const {
+  void pack_filter(std::byte* to) const {
     const int64_t panels = divide_up(columns_, panel_width_);
     const int64_t outputs = conv_.out_channels;
     const int64_t tasks = conv_.window.axes[0].size * panels;
@@ -62,7 +61,7 @@ class Scatter {
         const T* from =
             static_cast<const T*>(conv_.b) + (plane * columns_ + columns.first) * outputs;
         kernels_.pack({from, 1, outputs}, outputs, columns.count,
-                      filter_panels(plane).from(0, columns.first));
+                      filter_panels(to, plane).from(0, columns.first));
       }
     });
   }
@@ -77,7 +76,7 @@ class Scatter {
              pixels.count * channels);
       }
     };
-    if (!conv_.accumulate) for_each_row([&](T* row, int64_t length) { start_row(row, length); });
+    for_each_row([&](T* row, int64_t length) { start_row(row, length); });
 
     const Span dy_rows = outputs_reaching(height, rows, 0, height.size - 1);
     const Span dy_pixels = outputs_reaching(width, pixels, 0, width.size - 1);
@@ -100,9 +99,9 @@ class Scatter {
 
   void start_row(T* row, int64_t length) const {
     const auto* bias = static_cast<const T*>(conv_.bias);
-    std::fill_n(row, length, T{0});
+    if (!conv_.accumulate) std::fill_n(row, length, T{0});
     for (int64_t c = 0; bias && c < conv_.in_channels; ++c) {
-      for (int64_t i = c; i < length; i += conv_.in_channels) row[i] = bias[c];
+      for (int64_t i = c; i < length; i += conv_.in_channels) row[i] += bias[c];
     }
   }
 
@@ -110,14 +109,15 @@ class Scatter {
     const int64_t outputs = conv_.out_channels;
     for (int64_t k = 0; k < outputs; k += most_block_depth) {
       const T* dy = static_cast<const T*>(conv_.a) + first_pixel * outputs + k;
-      kernels_.multiply({.rows = count,
-                         .columns = product_step_,
-                         .depth = std::min(most_block_depth, outputs - k),
-                         .left = {dy, dy_offsets_.data(), channel_offsets_.data(), true},
-                         .right = filter_panels(filter_plane).from(k, 0).read_only(),
-                         .result = products,
-                         .result_rows = product_offsets_.data(),
-                         .epilogue = {.accumulate = k > 0}});
+      kernels_.multiply(
+          {.rows = count,
+           .columns = product_step_,
+           .depth = std::min(most_block_depth, outputs - k),
+           .left = {dy, dy_offsets_.data(), channel_offsets_.data(), true},
+           .right = filter_panels(filter_->data(), filter_plane).from(k, 0).read_only(),
+           .result = products,
+           .result_rows = product_offsets_.data(),
+           .epilogue = {.accumulate = k > 0}});
     }
   }
 
@@ -151,7 +151,13 @@ class Scatter {
   int64_t product_step_ = round_up(columns_, kernels_.lanes);
   int64_t panel_width_ = kernels_.panel_width(columns_);
   int64_t plane_size_ = conv_.out_channels * round_up(columns_, panel_width_);
-  detail::Scratch<T> filter_{conv_.window.axes[0].size * plane_size_};
+  /// The pass tells a mirrored filter from the plain one.
+  kernels::KeptForms::Form filter_ = kernels::find_or_make(
+      conv_.kept,
+      {"scatter panels",
+       {static_cast<int>(conv_.pass), columns_, conv_.out_channels, panel_width_}},
+      conv_.window.axes[0].size* plane_size_ * sizeof(T),
+      [this](std::byte* to) { pack_filter(to); });
   Steps channel_offsets_{most_block_depth, 1};
   Steps dy_offsets_{stretch, conv_.out_channels};
   Steps product_offsets_{stretch, product_step_};
@@ -159,10 +165,14 @@ class Scatter {
 
 /// Reverses the order of `taps` matrices of [rows, columns], and transposes each.
 template <class T>
-void mirror_filter(const T* from, int64_t taps, int64_t rows, int64_t columns, T* to) {
+void mirror_filter(const T* from, int64_t taps, int64_t rows, int64_t columns, T* to,
+                   bool accumulate) {
   for (int64_t tap = taps - 1; tap >= 0; --tap) {
     for (int64_t j = 0; j < columns; ++j) {
-      for (int64_t i = 0; i < rows; ++i) *to++ = from[(tap * rows + i) * columns + j];
+      for (int64_t i = 0; i < rows; ++i, ++to) {
+        const T weight = from[(tap * rows + i) * columns + j];
+        *to = accumulate ? *to + weight : weight;
+      }
     }
   }
 }
@@ -184,18 +194,24 @@ void convolve_mirrored(const kernels::Conv& conv) {
     axis.pad_after = axis.span() - 1 - axis.pad_after;
   }
   const int64_t taps = conv.window.taps();
-  const detail::Scratch<T> filter(taps * conv.in_channels * conv.out_channels);
+  const int64_t size = taps * conv.in_channels * conv.out_channels;
   if (conv.pass == kernels::ConvPass::forward) {
-    mirror_filter(static_cast<const T*>(conv.b), taps, conv.in_channels, conv.out_channels,
-                  filter.data());
-    mirror.b = filter.data();
+    const auto filter =
+        kernels::find_or_make(conv.kept, {"mirrored", {conv.in_channels, conv.out_channels}},
+                              size * sizeof(T), [&](std::byte* to) {
+                                mirror_filter(static_cast<const T*>(conv.b), taps, conv.in_channels,
+                                              conv.out_channels, reinterpret_cast<T*>(to), false);
+                              });
+    mirror.b = filter->data();
     convolve_by_scattering<T>(mirror);
   } else {
+    const detail::Scratch<T> filter(size);
     std::swap(mirror.a, mirror.b);
     mirror.result = filter.data();
+    mirror.accumulate = false;
     convolve_directly<T>(mirror);
     mirror_filter(filter.data(), taps, conv.out_channels, conv.in_channels,
-                  static_cast<T*>(conv.result));
+                  static_cast<T*>(conv.result), conv.accumulate);
   }
 }
 

@@ -20,6 +20,7 @@ bool is_far(int64_t rows, int64_t row_bytes) {
 
 void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
                int64_t least_work) {
+  if (WorkingAlone::is_on()) return;
   while (true) {
     int64_t tasks = count;
     double work = unit_work;
@@ -58,9 +59,11 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   const bool copies_transposed = packs_left || (rounds && left_is_transposed);
   const bool right_is_near = c.right.depth.inner().step * bytes <= near_bytes;
   const bool right_is_read_once = c.rows() <= band;
-  const bool right_in_place = !rounds && c.right.column_step == 1 && c.right.depth.is_line() &&
-                              c.columns % kernels.lanes == 0 &&
-                              (right_is_near || right_is_read_once);
+  const bool right_is_a_panel = c.right.depth.inner().step == panel_width;
+  const bool right_in_place =
+      !rounds && c.right.column_step == 1 && c.right.depth.is_line() &&
+      c.columns % kernels.lanes == 0 &&
+      (c.right.kept ? right_is_a_panel : right_is_near || right_is_read_once);
 
   int64_t most_depth = most_block_depth * 4 / bytes;
   // Each step of a transposed band takes a line of its own.
@@ -90,7 +93,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count,
             (rounds ? 0.5 : 1) / kernels.lanes, 4 * least_task_work);
 
-  const bool packs_once = rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
+  const bool packs_once = c.right.kept || rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
   const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;
   const int64_t depth_unit = rounds ? 2 * kernels.lanes : column_run;
   const bool fetches_result = is_far(c.rows(), c.columns * bytes);

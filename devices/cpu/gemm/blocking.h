@@ -53,7 +53,8 @@ struct PricedCut {
 };
 
 /// Shrinks the tasks of `count` products until there are enough, or until one holds under twice
-/// `least_work`. One element of each cut takes `unit_work` vector multiplications.
+/// `least_work`. One element of each cut takes `unit_work` vector multiplications. A thread that
+/// works alone leaves them whole.
 void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
                int64_t least_work);
 
@@ -85,7 +86,7 @@ struct Blocking {
   bool fetches_result;  ///< Likewise what they will write.
 };
 
-/// Depends on the problem and the instruction set alone.
+/// Does not depend on the number of threads.
 template <class T>
 Blocking choose_blocking(const Contraction<T>& contraction, const TileKernels<T>& kernels);
 

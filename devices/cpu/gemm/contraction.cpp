@@ -4,9 +4,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/memory/memory.h"
 #include "devices/cpu/gemm/bf16.h"
 #include "devices/cpu/gemm/blocking.h"
+#include "devices/kept_forms.h"
 
 namespace spool::cpu::product {
 namespace {
@@ -325,6 +325,16 @@ void pack_whole_right(const Job<T>& job) {
 }
 
 template <class T>
+kernels::KeptForms::Key key_of_panels(const Job<T>& job) {
+  const Contraction<T>& whole = job.whole;
+  const auto& [a, b, c, d] = whole.right.depth.axes();
+  return {"panels",
+          {reinterpret_cast<intptr_t>(whole.right.data), whole.count, whole.right.stride,
+           whole.columns, whole.right.column_step, job.blocking.panel_width, whole.rounds(),
+           a.extent, a.step, b.extent, b.step, c.extent, c.step, d.extent, d.step}};
+}
+
+template <class T>
 void add_partials(const Job<T>& job) {
   const Contraction<T>& whole = job.whole;
   const int64_t lines = whole.count * whole.rows();
@@ -348,11 +358,15 @@ void contract(const Contraction<T>& contraction) {
   Job<T> job = {contraction, kernels, choose_blocking(contraction, kernels)};
   const Blocking& blocking = job.blocking;
 
-  std::optional<detail::Scratch<T>> packed_right;
+  kernels::KeptForms::Form packed_right;
   if (blocking.right_access == RightAccess::packed_once && contraction.depth() > 0) {
     const int64_t size = job.packed_size(contraction.depth(), contraction.columns);
-    job.packed_right = packed_right.emplace(contraction.count * size).data();
-    pack_whole_right(job);
+    packed_right = kernels::find_or_make(contraction.right.kept, key_of_panels(job),
+                                         contraction.count * size * sizeof(T), [&](std::byte* to) {
+                                           job.packed_right = reinterpret_cast<T*>(to);
+                                           pack_whole_right(job);
+                                         });
+    job.packed_right = reinterpret_cast<T*>(packed_right->data());
   }
   std::optional<detail::Scratch<T>> partials;
   if (blocking.chunks > 1) {

@@ -5,6 +5,10 @@
 
 #include "devices/cpu/gemm/tile.h"
 
+namespace spool::kernels {
+class KeptForms;
+}
+
 namespace spool::cpu::product {
 
 /// `count` products result[rows, columns] = left[rows, depth] * right[depth, columns]. Grids place
@@ -23,6 +27,7 @@ struct Contraction {
     Grid depth;
     int64_t column_step;
     int64_t stride;
+    kernels::KeptForms* kept = nullptr;  ///< Holds its panels for later products.
   };
   struct Result {
     T* data;

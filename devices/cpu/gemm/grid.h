@@ -74,6 +74,7 @@ class Grid {
 
   int64_t size() const { return size_; }
   bool is_line() const { return rank_ == 1; }
+  const std::array<Axis, 4>& axes() const { return axes_; }
   const Axis& inner() const { return axes_[rank_ - 1]; }
 
   /// Calls `body(run, offset)` for each stretch of `span` along the inner axis. `run` counts from

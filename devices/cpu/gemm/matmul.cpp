@@ -47,7 +47,7 @@ kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>
                 {{stacked, a.batch_stride}, {kernel.m, a.row_step}},
                 {{kernel.k, a.column_step}},
                 a.batch_stride},
-       .right = {b.data, {{kernel.k, b.row_step}}, b.column_step, b.batch_stride},
+       .right = {b.data, {{kernel.k, b.row_step}}, b.column_step, b.batch_stride, kernel.kept},
        .result = {static_cast<T*>(kernel.y), {{stacked * kernel.m, kernel.n}}, kernel.m * kernel.n},
        .epilogue = {.bias = static_cast<const T*>(kernel.bias), .relu = kernel.relu},
        .precision = rounds ? Precision::bf16 : Precision::f32});
@@ -154,6 +154,7 @@ kernels::Path run_matmul(const kernels::Matmul& kernel) {
     // A column is also a row, which fills the tile's vectors.
     kernels::Matmul swapped = kernel;
     std::swap(swapped.m, swapped.n);
+    swapped.kept = nullptr;
     return multiply_in_tiles(swapped, b.transposed(), a.transposed());
   }
   return multiply_in_tiles(kernel, a, b);

@@ -9,6 +9,7 @@
 
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/window/window_pass.h"
+#include "devices/kept_forms.h"
 #include "devices/kernels/conv.h"
 #include "devices/kernels/reduce.h"
 
@@ -64,7 +65,8 @@ void run_filter_grad(const WindowRoutines& routines, const kernels::Conv& conv) 
   run_tuned(
       kernels::Reduce{kernels::ReduceFn::sum, conv.dtype, {1, pieces, size}, sums.data(), total});
   for_each_weight(conv, padded, [&](int64_t paired, int64_t plain) {
-    static_cast<T*>(conv.result)[plain] = total[paired];
+    T& weight = static_cast<T*>(conv.result)[plain];
+    weight = conv.accumulate ? weight + total[paired] : total[paired];
   });
 }
 
@@ -72,16 +74,20 @@ template <class T>
 void apply_filter(const WindowRoutines& routines, const kernels::Conv& conv) {
   const int64_t width = group_width(conv);
   const int64_t pairing_size = conv.window.taps() * conv.in_channels;
-  const detail::Scratch<T> filter(width * pairing_size);
-  for_each_weight(conv, conv.in_channels, [&](int64_t paired, int64_t plain) {
-    filter.data()[paired] = static_cast<const T*>(conv.b)[plain];
-  });
   const bool forward = conv.pass == ConvPass::forward;
+  const auto pair_weights = [&](std::byte* to) {
+    for_each_weight(conv, conv.in_channels, [&](int64_t paired, int64_t plain) {
+      reinterpret_cast<T*>(to)[paired] = static_cast<const T*>(conv.b)[plain];
+    });
+  };
+  const auto filter = kernels::find_or_make(
+      conv.kept, {"paired weights", {forward, width, conv.window.taps(), conv.in_channels}},
+      width * pairing_size * sizeof(T), pair_weights);
   const WindowPass pass(conv.window, forward ? Stencil::Target::output : Stencil::Target::input,
                         conv.dtype, conv.in_channels);
   DepthwiseJob job{pass.job(conv.a, conv.result),
                    {width, pairing_size},
-                   filter.data(),
+                   filter->data(),
                    conv.bias,
                    conv.relu,
                    conv.accumulate};

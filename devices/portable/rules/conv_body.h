@@ -28,9 +28,11 @@ struct ConvBody {
   SPOOL_HD void operator()(int64_t i) const {
     T& result = static_cast<T*>(kernel.result)[i];
     if (repairs && std::isfinite(result)) return;
-    result = kernel.pass == kernels::ConvPass::forward      ? forward(i)
-             : kernel.pass == kernels::ConvPass::input_grad ? input_grad(i)
-                                                            : filter_grad(i);
+    T sum = kernel.pass == kernels::ConvPass::forward      ? forward(i)
+            : kernel.pass == kernels::ConvPass::input_grad ? input_grad(i)
+                                                           : filter_grad(i);
+    if (addend) sum += addend[i];
+    result = kernel.relu && sum < 0 ? T{0} : sum;
   }
 
   SPOOL_HD T forward(int64_t i) const {
@@ -46,9 +48,8 @@ struct ConvBody {
         total += kernels::product_term(pixel[c], weights[c * outputs], kernel.masked);
       }
     });
-    T y = static_cast<T>(total);
-    if (kernel.bias) y += static_cast<const T*>(kernel.bias)[at.channel];
-    return kernel.relu && y < 0 ? T{0} : y;
+    const T y = static_cast<T>(total);
+    return kernel.bias ? y + static_cast<const T*>(kernel.bias)[at.channel] : y;
   }
 
   SPOOL_HD T input_grad(int64_t i) const {
@@ -66,7 +67,7 @@ struct ConvBody {
         total += kernels::product_term(pixel[c], weights[c], kernel.masked);
       }
     });
-    return addend ? addend[i] + static_cast<T>(total) : static_cast<T>(total);
+    return static_cast<T>(total);
   }
 
   SPOOL_HD T filter_grad(int64_t i) const {

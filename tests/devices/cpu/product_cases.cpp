@@ -6,6 +6,7 @@
 
 #include "core/tensor_access.h"
 #include "devices/cpu/gemm/tile.h"
+#include "devices/kept_forms.h"
 #include "tests/support/kernel_choice.h"
 
 namespace spool::testing {
@@ -74,12 +75,18 @@ ProductResult ProductCase::run(DType dtype) const {
   conv.a = matmul.a.data = TensorAccess::data(left);
   conv.b = matmul.b.data = TensorAccess::data(right);
   conv.bias = matmul.bias = TensorAccess::data(bias);
-  conv.result = matmul.y = TensorAccess::writable(result);
-  std::string path;
-  if (algorithm && dtype == DType::f32) {
-    path = algorithm(conv);
-  } else {
-    path = is_conv_ ? kernels::launch(Device::cpu(), conv) : kernels::launch(Device::cpu(), matmul);
+  kernels::KeptForms kept(right.numel() * size_of(dtype));
+  if (keeps_forms && conv.pass != kernels::ConvPass::filter_grad) conv.kept = matmul.kept = &kept;
+  const auto run_into = [&](const Tensor& to) -> std::string {
+    conv.result = matmul.y = TensorAccess::writable(to);
+    if (algorithm && dtype == DType::f32) return algorithm(conv);
+    return is_conv_ ? kernels::launch(Device::cpu(), conv) : kernels::launch(Device::cpu(), matmul);
+  };
+  const std::string path = run_into(result);
+  if (keeps_forms) {
+    const Tensor again = TensorAccess::view(copy_as(held_, dtype), {size}, result_margin);
+    CHECK(run_into(again) == path);
+    CHECK(has_same_bits(again, result));
   }
 
   for (const int64_t first : {int64_t{0}, result_margin + size}) {

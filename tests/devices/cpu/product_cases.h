@@ -34,6 +34,8 @@ class ProductCase {
 
   Tensor a;
   Tensor b;
+  /// Runs it twice with one `KeptForms`, and checks that the bits agree.
+  bool keeps_forms = false;
   /// If set, runs an f32 convolution in place of the backend, and names its path.
   std::function<std::string(const kernels::Conv&)> algorithm;
 

@@ -4,7 +4,9 @@
 #include "core/tensor_access.h"
 #include "devices/backend.h"
 #include "devices/cpu/conv/narrow.h"
+#include "devices/cpu/parallel.h"
 #include "tests/devices/cpu/product_cases.h"
+#include "tests/support/kernel_choice.h"
 
 namespace spool::testing {
 namespace {
@@ -34,7 +36,7 @@ kernels::Conv random_direct_conv(Dice& dice, kernels::ConvPass pass) {
   conv.in_channels = conv.groups * dice.one_of({fewest, 3, 4, 8, 16, 21});
   conv.out_channels = conv.groups * dice.one_of({1, 2, 8, 16, 24, 35, 53});
   conv.relu = pass == kernels::ConvPass::forward && dice.one_in(2);
-  conv.accumulate = pass == kernels::ConvPass::input_grad && dice.one_in(2);
+  conv.accumulate = dice.one_in(2);
   return conv;
 }
 
@@ -98,7 +100,7 @@ TEST_CASE("direct convolution agrees with the portable one across blocks and chu
          {same_conv(pass, 4, 23, 15, 18), same_conv(pass, 1, 5, 144, 100),
           same_conv(pass, 2, 15, 160, 32, 1, 1), same_conv(pass, 1, 6, 64, 112)}) {
       conv.relu = pass == kernels::ConvPass::forward;
-      conv.accumulate = pass == kernels::ConvPass::input_grad;
+      conv.accumulate = pass == kernels::ConvPass::input_grad || conv.window.batch == 1;
       CHECK(check_against_portable(ProductCase(conv, true)) == Paths{"direct"});
     }
   }
@@ -111,11 +113,64 @@ TEST_CASE("padding adds nothing, even under a NaN or an infinity") {
       ProductCase product(random_direct_conv(dice, pass), dice.one_in(2));
       Tensor& operand = dice.one_in(4) ? product.a : product.b;
       auto* values = static_cast<float*>(detail::TensorAccess::writable(operand));
+      product.keeps_forms = round % 2 == 0;
       values[dice.between(0, operand.numel() - 1)] = dice.one_in(4) ? NAN : INFINITY;
       INFO(product.description());
       const ProductResult result = product.run(DType::f64);
       INFO(result.path);
       CHECK(is_close(result.values, product.exact()));
+    }
+  }
+}
+
+TEST_CASE("a convolution adds its sums and its bias to the result, and then applies relu") {
+  const std::array<float, 3> x = {1, 2, 3};
+  const std::array<float, 2> filter = {INFINITY, 1};
+  const float bias = 10;
+  kernels::Conv conv = same_conv(kernels::ConvPass::forward, 1, 1, 1, 1, 1, 1);
+  conv.window.axes[2] = window_axis(3, 2, 1, 3, 3, 0);  // The first tap meets only padding.
+  conv.dtype = DType::f32;
+  conv.a = x.data();
+  conv.b = filter.data();
+  conv.bias = &bias;
+  conv.relu = conv.accumulate = true;
+  const auto check = [&] {
+    std::array<float, 3> y = {100, -20, -5};
+    conv.result = y.data();
+    kernels::launch(Device::cpu(), conv);
+    CHECK(y == std::array<float, 3>{111, 0, 8});
+  };
+  check();
+  with_portable_kernels(check);
+}
+
+TEST_CASE("depthwise convolution accumulates in every pass") {
+  for (const kernels::ConvPass pass : conv_passes) {
+    for (const int64_t outputs : {6, 12}) {
+      kernels::Conv conv = same_conv(pass, 2, 7, 6, outputs);
+      conv.groups = 6;
+      conv.relu = pass == kernels::ConvPass::forward;
+      conv.accumulate = true;
+      CHECK(check_against_portable(ProductCase(conv, true)) == Paths{"depthwise"});
+    }
+  }
+}
+
+TEST_CASE("convolutions are right with kept forms, and on a thread that works alone") {
+  const detail::ScopedValue no_winograd(kernels::settings().winograd, false);
+  Dice dice(7);
+  for (const kernels::ConvPass pass : conv_passes) {
+    std::vector<kernels::Conv> convs = {same_conv(pass, 3, 13, 80, 32, 1, 1),
+                                        same_conv(pass, 2, 28, 1, 32), same_conv(pass, 1, 9, 24, 1),
+                                        same_conv(pass, 1, 5, 144, 100)};
+    for (int round = 0; round < 30; ++round) convs.push_back(random_direct_conv(dice, pass));
+    for (const kernels::Conv& conv : convs) {
+      ProductCase product(conv, dice.flip());
+      product.keeps_forms = true;
+      check_against_portable(product);
+      const cpu::WorkingAlone alone;
+      product.keeps_forms = dice.flip();
+      check_against_portable(product);
     }
   }
 }

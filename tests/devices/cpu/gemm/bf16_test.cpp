@@ -55,7 +55,7 @@ kernels::Conv random_bf16_conv(Dice& dice, kernels::ConvPass pass) {
   conv.in_channels = conv.groups * dice.one_of({1, 3, 8, 17, 33});
   conv.out_channels = conv.groups * dice.one_of({1, 5, 16, 35});
   conv.relu = pass == kernels::ConvPass::forward && dice.flip();
-  conv.accumulate = pass == kernels::ConvPass::input_grad && dice.flip();
+  conv.accumulate = dice.flip();
   return conv;
 }
 
@@ -110,7 +110,9 @@ TEST_CASE("bf16 convolution is that of the rounded operands") {
   for (const kernels::ConvPass pass : conv_passes) {
     Paths paths;
     for (int round = 0; round < 30; ++round) {
-      paths.merge(check_against_rounded(bf16_case(random_bf16_conv(dice, pass), dice.flip())));
+      ProductCase product = bf16_case(random_bf16_conv(dice, pass), dice.flip());
+      product.keeps_forms = round % 2 == 0;
+      paths.merge(check_against_rounded(product));
     }
     // Several blocks of pixels, and of taps and channels.
     kernels::Conv large = same_conv(pass, 2, 13, 61, 17);

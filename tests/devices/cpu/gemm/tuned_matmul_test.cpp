@@ -23,7 +23,9 @@ TEST_CASE("tuned matmul agrees with the portable one on random small shapes") {
   Paths paths;
   for (int round = 0; round < 200; ++round) {
     const kernels::Matmul matmul = random_matmul(dice);
-    paths.merge(check_against_portable(ProductCase(matmul, dice.one_in(2))));
+    ProductCase product(matmul, dice.one_in(2));
+    product.keeps_forms = round % 2 == 0;
+    paths.merge(check_against_portable(product));
   }
   CHECK(paths == Paths{"dots", "tiles"});
 }
