@@ -9,8 +9,8 @@
 #include "devices/cpu/conv/narrow.h"
 #include "devices/cpu/conv/padded.h"
 #include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/parallel.h"
 #include "devices/cpu/tuned.h"
-#include "devices/cpu/winograd/guard.h"
 #include "devices/cpu/winograd/transform.h"
 #include "devices/cpu/winograd/winograd.h"
 
@@ -58,7 +58,7 @@ class Costs {
 
   double direct() const {
     constexpr double packing = 8;
-    return (output_pixels_ + packing) * taps_ * filter_vectors(inputs_, outputs_);
+    return applying_filter(taps_, output_pixels_, packing);
   }
 
   double direct_bf16() const {
@@ -94,7 +94,7 @@ class Costs {
   }
 
   double winograd(const Tiling& tiling) const {
-    constexpr double image_transform = 9;
+    constexpr double image_transform = 8;
     constexpr double filter_transform = 11;
     const auto points = static_cast<double>(tiling.points());
     const auto tiles = static_cast<double>(tiling.tiles());
@@ -102,13 +102,26 @@ class Costs {
     const double handicap = 1 + 0.002 * points;
     // Each group passes over the images alone, and a narrow one fetches cache lines to use a part.
     const double fetching = conv_.groups > 1 && std::min(inputs_, outputs_) < 16 ? 3 : 1;
-    return handicap * points *
-           ((tiles + filter_transform) * filter_vectors(inputs_, outputs_) +
-            tiles * fetching * image_transform *
-                (filter_vectors(1, inputs_) + filter_vectors(1, outputs_)));
+    return handicap * (applying_filter(points, tiles, filter_transform) +
+                       points * tiles * fetching * image_transform *
+                           (filter_vectors(1, inputs_) + filter_vectors(1, outputs_)));
   }
 
  private:
+  /// Some `matrices` of weights times `rows` each. A kept form needs no `preparing`, but streams in
+  /// while it is multiplied. Both take longer where the weights outgrow the cache.
+  double applying_filter(double matrices, double rows, double preparing) const {
+    const double matrix = filter_vectors(inputs_, outputs_);
+    const auto are_far = [&](double count) {
+      return count * matrix * static_cast<double>(lanes_) > 1 << 19;
+    };
+    if (!conv_.kept || conv_.pass == ConvPass::filter_grad) {
+      return (rows + preparing * (are_far(taps_) ? 2.5 : 1)) * matrices * matrix;
+    }
+    const double streaming = are_far(matrices) ? 20 : 3;
+    return std::sqrt(rows * rows + streaming * streaming) * matrices * matrix;
+  }
+
   double filter_vectors(int64_t rows, int64_t columns) const {
     return static_cast<double>(rows * divide_up(columns, lanes_));
   }
@@ -124,7 +137,8 @@ class Costs {
 
 bool may_use_winograd(const kernels::Conv& conv, const Costs& costs) {
   // Smaller convolutions take a few dozen microseconds anyway, and keep the usual rounding.
-  constexpr double least_cost = 1 << 18;
+  // A thread that works alone has one block of a larger convolution.
+  const double least_cost = WorkingAlone::is_on() ? 1 << 14 : 1 << 18;
   const auto& [depth, height, width] = conv.window.axes;
   const bool windows_overlap = height.size > height.stride || width.size > width.stride;
   return kernels::settings().winograd && conv.dtype == DType::f32 && windows_overlap &&
@@ -181,12 +195,7 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   // Each piece passes over the result again, and a strided one over scattered pixels.
   if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;
   if (cost >= std::min({costs.direct(), costs.direct_bf16(), costs.narrow()})) return false;
-  if (conv.pass != ConvPass::filter_grad) {
-    if (has_wild_filter(conv)) return false;
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      if (filter_hides_outliers(pieces[i], tilings[i])) return false;
-    }
-  }
+  if (conv.pass != ConvPass::filter_grad && !filter_suits_winograd(conv, pieces)) return false;
   for (size_t i = 0; i < pieces.size(); ++i) convolve_by_winograd(pieces[i], tilings[i]);
   return true;
 }

@@ -2,7 +2,6 @@
 #include "devices/cpu/winograd/magnitudes.h"
 
 #include <bit>
-#include <cmath>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -16,7 +15,7 @@ namespace spool::cpu::HWY_NAMESPACE {
 namespace {
 
 #if SPOOL_HAS_SIMD
-HWY_INLINE float largest(const float* values, int64_t count) {
+float largest(const float* values, int64_t count) {
   // As integers, magnitudes keep their order, and NaN comes after infinity.
   const Tag<int32_t> integers;
   Vector<int32_t> most = hn::Zero(integers);
@@ -40,54 +39,6 @@ bool is_blank(const float* corner, product::Grid::Axis rows, product::Grid::Axis
     }
   }
   return hn::AllTrue(d, hn::Eq(bits, hn::Zero(d)));
-}
-
-HWY_INLINE bool reaches(const float* values, int64_t count, Vector<float> level) {
-  const Tag<float> d;
-  const auto any_reaches = [&](Vector<float> v) SPOOL_SIMD_LAMBDA {
-    return !hn::AllFalse(d, hn::Ge(hn::Abs(v), level));
-  };
-  for (; HWY_LIKELY(count >= lane_count<float>);
-       count -= lane_count<float>, values += lane_count<float>) {
-    if (HWY_LIKELY(any_reaches(hn::LoadU(d, values)))) return true;
-  }
-  return any_reaches(load_first(d, values, count));
-}
-
-template <bool moves>
-HWY_INLINE int64_t screen_pixels(const product::FinishedTiles& tiles, int16_t* drowned) {
-  const Tag<float> d;
-  const product::FinishedTiles t = tiles;
-  const int64_t width = product::round_up(t.channels, lane_count<float>);
-  int64_t count = 0;
-  const float* swings = t.swings;
-  for (int64_t first = 0; first < t.pixels; first += t.tile_pixels, swings += width) {
-    const float swing = largest(swings, width);
-    const auto level = hn::Set(d, std::isfinite(swing) ? swing * product::drowning_share : NAN);
-    const int64_t end = std::min(first + t.tile_pixels, t.pixels);
-    for (int64_t row = 0; row < t.rows; ++row) {
-      const float* from = t.values.data + row * t.values.row_step + first * t.values.pixel_step;
-      for (int64_t pixel = first; pixel < end; ++pixel, from += t.values.pixel_step) {
-        if (HWY_UNLIKELY(!reaches(from, t.channels, level))) {
-          drowned[count++] = static_cast<int16_t>(row * t.pixels + pixel);
-        } else if constexpr (moves) {
-          float* to = t.to.data + row * t.to.row_step + pixel * t.to.pixel_step;
-          for_each_vector<float>(t.channels, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-            Vector<float> v = hn::LoadU(d, from + i);
-            if (t.epilogue.bias) v = hn::Add(v, lanes.load(d, t.epilogue.bias + i));
-            if (t.epilogue.accumulate) v = hn::Add(v, lanes.load(d, to + i));
-            lanes.store(t.epilogue.relu ? relu(v) : v, d, to + i);
-          });
-        }
-      }
-    }
-  }
-  return count;
-}
-
-int64_t store_clear_pixels(const product::FinishedTiles& tiles, int16_t* drowned) {
-  return tiles.values.data == tiles.to.data ? screen_pixels<false>(tiles, drowned)
-                                            : screen_pixels<true>(tiles, drowned);
 }
 
 void add_swings(float* from, int64_t count, float* to) {
@@ -125,8 +76,8 @@ product::Drowned count_drowned(const float* values, const float* swings, int64_t
 
 const product::MagnitudeKernels* all_magnitude_kernels() {
 #if SPOOL_HAS_SIMD
-  static constexpr product::MagnitudeKernels kernels = {&largest, &is_blank, &store_clear_pixels,
-                                                        &add_swings, &count_drowned};
+  static constexpr product::MagnitudeKernels kernels = {&largest, &is_blank, &add_swings,
+                                                        &count_drowned};
   return &kernels;
 #else
   return nullptr;

@@ -3,28 +3,9 @@
 
 #include <cstdint>
 
-#include "devices/cpu/gemm/tile.h"
+#include "devices/cpu/gemm/grid.h"
 
 namespace spool::cpu::product {
-
-/// Rows of pixels, whose channels are adjacent.
-struct PixelRows {
-  float* data;
-  int64_t row_step;
-  int64_t pixel_step;
-};
-
-/// Tiles that lie side by side, and lack only their epilogue.
-struct FinishedTiles {
-  PixelRows values;
-  PixelRows to;         ///< The same as `values` if there is no epilogue.
-  const float* swings;  ///< A row of whole vectors for each tile.
-  int64_t rows;
-  int64_t pixels;       ///< Of all tiles together.
-  int64_t tile_pixels;  ///< The last tile may have fewer.
-  int64_t channels;
-  Epilogue<float> epilogue;
-};
 
 /// How many elements of a row are drowned, and the highest level that drowns one.
 struct Drowned {
@@ -43,9 +24,6 @@ struct MagnitudeKernels {
   float (*largest)(const float* values, int64_t count);
   /// Whether a window of pixels holds only zeros.
   bool (*is_blank)(const float* corner, Grid::Axis rows, Grid::Axis pixels, int64_t channels);
-  /// Stores the pixels whose largest channel is not drowned by their tile's largest swing. Lists
-  /// the others as row * pixels + pixel, and returns their count.
-  int64_t (*store_clear_pixels)(const FinishedTiles& tiles, int16_t* drowned);
   /// Adds independent swings, which grow as the root of the sum of their squares. Clears `from`.
   void (*add_swings)(float* from, int64_t count, float* to);
   /// Also adds 1 to the count of each column whose element is drowned.

@@ -55,6 +55,7 @@ Piece piece_from_tap(const kernels::Conv& whole, int64_t z, int64_t y, int64_t x
                  .x = {dense.image, dense.plane * depth.stride, dense.row * height.stride,
                        dense.pixel * width.stride},
                  .y = dense_steps(whole.window, &WindowAxis::output, whole.out_channels),
+                 .first_tap = (z * height.size + y) * width.size + x,
                  .tap_step_down = height.stride * width.size * tap_size,
                  .tap_step_across = width.stride * tap_size};
   auto& axes = piece.conv.window.axes;
@@ -62,7 +63,7 @@ Piece piece_from_tap(const kernels::Conv& whole, int64_t z, int64_t y, int64_t x
       keep_taps(axes[0], z, 1) * dense.plane +
       keep_taps(axes[1], y, divide_up(height.size - y, height.stride)) * dense.row +
       keep_taps(axes[2], x, divide_up(width.size - x, width.stride)) * dense.pixel;
-  advance(piece.conv, first_pixel, ((z * height.size + y) * width.size + x) * tap_size);
+  advance(piece.conv, first_pixel, piece.first_tap * tap_size);
   // Taps a stride apart in depth reach the same planes.
   if (whole.pass == ConvPass::input_grad && z >= depth.stride) piece.conv.accumulate = true;
   return piece;

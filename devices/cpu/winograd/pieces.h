@@ -23,6 +23,7 @@ struct Piece {
   kernels::Conv conv;
   ImageSteps x;
   ImageSteps y;
+  int64_t first_tap;  ///< Tells it from the convolution's other pieces.
   int64_t tap_step_down;
   int64_t tap_step_across;
 };

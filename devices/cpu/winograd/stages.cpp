@@ -1,7 +1,6 @@
 #include "devices/cpu/winograd/stages.h"
 
 #include <cmath>
-#include <optional>
 
 #include "devices/cpu/winograd/magnitudes.h"
 
@@ -22,11 +21,12 @@ Transform joined(Transform transform) {
 
 }  // namespace
 
+int64_t spaced_out(int64_t floats) {
+  return (divide_up(floats, 2 * line_floats) * 2 + 5) * line_floats;
+}
+
 MatrixStack::MatrixStack(int64_t count, int64_t rows, int64_t row_step)
-    : row_step_(row_step),
-      // An odd number of cache lines.
-      step_((divide_up(rows * row_step, 2 * line_floats) * 2 + 5) * line_floats),
-      memory_(count * step_) {}
+    : row_step_(row_step), step_(spaced_out(rows * row_step)), memory_(count * step_) {}
 
 ImageReader::Reach::Reach(const TiledAxis& axis, Side side)
     : extent(side == Side::inputs ? axis.input : axis.output),
@@ -42,28 +42,20 @@ ImageReader::ImageReader(const Tiling& tiling, Side side, int64_t most_tiles, in
       down_(tiling.down, side),
       across_(tiling.across, side),
       columns_(tiling.down.points(),
-               most_tiles * tiling.across.tile +
-                   tiling.most_strips(most_tiles) * (across_.terms - tiling.across.tile),
+               (std::min(most_tiles, tiling.across.subgrid_tiles()) - 1) * tiling.across.tile +
+                   across_.terms,
                width) {}
 
-void ImageReader::read(Images<const float> images, Span tiles, Span channels) {
-  tile_count_ = tiles.count;
-  channel_count_ = channels.count;
+void ImageReader::to_points(Images<const float> images, Span tiles, Span channels,
+                            const PointMatrices& to) const {
   const TiledAxis& down = tiling_.down;
   const TiledAxis& across = tiling_.across;
   const PointMatrices kept = columns_.from(0);
-  const auto clear = [&](int64_t first, int64_t count) {
-    if (count == 0) return;
-    down_.kernel({.from = {images.data, 0},
-                  .to = {kept.data + first * kept.row_step, kept.point_step},
-                  .width = count * kept.row_step,
-                  .present = {}});
-  };
-  int64_t start = 0;
+  const int64_t width = round_up(channels.count, tile_kernels<float>()->lanes);
+  // The columns outside this are padding, and hold zeros up to `cleared`.
+  Span written;
+  int64_t cleared = 0;
   tiling_.for_each_strip(tiles, [&](const Strip& strip) {
-    for (int64_t i = 0; i < strip.tiles.count; ++i) {
-      tile_starts_[strip.tiles.first + i] = (start + i * across.tile) * kept.row_step;
-    }
     const int64_t length = (strip.tiles.count - 1) * across.tile + across_.terms;
     const int64_t top = strip.top + down_.shift;
     const int64_t left = strip.left + across_.shift;
@@ -73,110 +65,89 @@ void ImageReader::read(Images<const float> images, Span tiles, Span channels) {
                           : Span{};
     const Span pixels =
         rows.count > 0 ? inside(left, length, across.dilation, across_.extent) : Span{};
-    clear(start, pixels.first);
+    if (pixels != written || length > cleared) {
+      for (const Span padding :
+           {Span{0, pixels.first}, Span{pixels.end(), length - pixels.end()}}) {
+        for (int64_t row = 0; row < down.points() && padding.count > 0; ++row) {
+          std::fill_n(kept.from(row, padding.first).data, padding.count * kept.row_step, 0.0F);
+        }
+      }
+      written = pixels;
+      cleared = length;
+    }
     if (pixels.count > 0) {
       const float* corner = images.at(strip.image, plane, top + rows.first * down.dilation,
                                       left + pixels.first * across.dilation) +
                             channels.first;
       down_.kernel(joined(
           {.from = {corner, down.dilation * images.steps.row, across.dilation * images.steps.pixel},
-           .to = {kept.data + (start + pixels.first) * kept.row_step, kept.point_step,
-                  kept.row_step},
+           .to = {kept.from(0, pixels.first).data, kept.point_step, kept.row_step},
            .lines = pixels.count,
            .width = channels.count,
            .present = rows}));
     }
-    clear(start + pixels.end(), length - pixels.end());
-    start += length;
+    across_.kernel(
+        {.from = {kept.data, kept.row_step, across.tile * kept.row_step, kept.point_step},
+         .to = {to.from(0, strip.tiles.first).data, to.point_step, to.row_step,
+                across.points() * to.point_step},
+         .rows = down.points(),
+         .lines = strip.tiles.count,
+         .width = width});
   });
 }
 
-void ImageReader::to_points(int64_t point_row, const PointMatrices& to) const {
-  const PointMatrices kept = columns_.from(point_row);
-  across_.kernel({.from = {kept.data, kept.row_step},
-                  .to = {to.data, to.point_step, to.row_step},
-                  .lines = tile_count_,
-                  .width = round_up(channel_count_, tile_kernels<float>()->lanes),
-                  .from_lines = tile_starts_.data()});
-}
-
-ImageWriter::ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width,
-                         int64_t summed)
+ImageWriter::ImageWriter(const Tiling& tiling, int64_t most_tiles, int64_t width, int64_t summed)
     : tiling_(tiling),
-      tiles_(tiles),
-      channels_(channels),
-      columns_(tiling.down.points(), tiles.count * tiling.across.tile, width),
-      swings_(1, tiles.count, width) {
+      columns_(tiling.down.points() + 1,
+               std::min(most_tiles, tiling.across.subgrid_tiles()) * tiling.across.tile, width) {
   // A pixel is judged by its largest channel, which is twice a usual one. Long sums round more.
   const float strictness = 2 * std::sqrt(static_cast<float>(std::max<int64_t>(summed, 32)) / 32);
   for (int64_t row = 0; row < tiling.down.points(); ++row) {
     row_gains_[row] = strictness * point_gain(tiling.down.points(), tiling.down.tile, row);
   }
-  std::fill_n(swings_.from(0).data, tiles.count * width, 0.0F);
 }
 
-void ImageWriter::from_points(int64_t point_row, const PointMatrices& from, bool accumulate) {
-  const TiledAxis& across = tiling_.across;
-  const PointMatrices kept = columns_.from(point_row);
-  point_kernels(across.points())
-      .combine[across.tile]({.from = {from.data, from.point_step, from.row_step},
-                             .to = {kept.data, kept.row_step, across.tile * kept.row_step},
-                             .lines = tiles_.count,
-                             .width = kept.row_step,
-                             .accumulate = accumulate,
-                             .swings = swings_.from(0).data,
-                             .swing_gain = row_gains_[point_row]});
-}
-
-std::vector<Pixel> ImageWriter::write(Images<float> images, Epilogue<float> epilogue) const {
+std::vector<Pixel> ImageWriter::from_points(const PointMatrices& from, Span tiles, Span channels,
+                                            Images<float> images, Epilogue<float> epilogue) const {
   const TiledAxis& down = tiling_.down;
   const TiledAxis& across = tiling_.across;
-  const TransformKernel combine = point_kernels(down.points()).combine[down.tile];
-  const MagnitudeKernels& kernels = magnitude_kernels();
-  if (epilogue.bias) epilogue.bias += channels_.first;
-  // An epilogue hides the sums, so they are checked in scratch memory first: so few tiles at a time
-  // that they stay in the first-level cache.
-  constexpr int64_t cached_floats = 4096;
-  const int64_t width = columns_.from(0).row_step;
-  int64_t together = tiles_.count;
-  std::optional<MatrixStack> scratch;
-  if (epilogue.bias || epilogue.accumulate || epilogue.relu) {
-    together = std::max<int64_t>(cached_floats / (down.tile * across.tile * width), 1);
-    scratch.emplace(down.tile, together * across.tile, width);
-  }
+  const TransformKernel combine = point_kernels(across.points()).combine[across.tile];
+  const FinishingKernel finish = point_kernels(down.points()).finish[down.tile];
+  const int64_t width = round_up(channels.count, tile_kernels<float>()->lanes);
+  const PointMatrices kept = columns_.from(0);
+  float* const swings = columns_.from(down.points()).data;
+  if (epilogue.bias) epilogue.bias += channels.first;
   std::array<int16_t, most_block_tiles * longest_tile * longest_tile> places;
   std::vector<Pixel> drowned;
-  tiling_.for_each_strip(tiles_, [&](const Strip& strip) {
+  tiling_.for_each_strip(tiles, [&](const Strip& strip) {
     const Span rows = inside(strip.top, down.tile, down.dilation, down.output);
     const Span pixels =
         inside(strip.left, strip.tiles.count * across.tile, across.dilation, across.output);
-    for (int64_t tile = 0; tile * across.tile < pixels.count && rows.count > 0; tile += together) {
-      const int64_t count = std::min(together * across.tile, pixels.count - tile * across.tile);
-      const int64_t left = strip.left + tile * across.tile * across.dilation;
-      const PointMatrices kept = columns_.from(0, (strip.tiles.first + tile) * across.tile);
-      const PixelRows to = {images.at(strip.image, strip.plane, strip.top, left) + channels_.first,
-                            down.dilation * images.steps.row, across.dilation * images.steps.pixel};
-      const PixelRows values =
-          scratch ? PixelRows{scratch->from(0).data, scratch->from(0).point_step, width} : to;
-      combine(joined({.from = {kept.data, kept.point_step, width},
-                      .to = {values.data, values.row_step, values.pixel_step},
-                      .lines = count,
-                      .width = scratch ? width : channels_.count,
-                      .present = rows}));
-      const int64_t left_out =
-          kernels.store_clear_pixels({.values = values,
-                                      .to = to,
-                                      .swings = swings_.from(0, strip.tiles.first + tile).data,
-                                      .rows = rows.count,
-                                      .pixels = count,
-                                      .tile_pixels = across.tile,
-                                      .channels = channels_.count,
-                                      .epilogue = epilogue},
-                                     places.data());
-      for (int64_t i = 0; i < left_out; ++i) {
-        drowned.push_back({strip.image, strip.plane, strip.top + places[i] / count * down.dilation,
-                           left + places[i] % count * across.dilation});
-      }
+    if (rows.count == 0 || pixels.count == 0) return;
+    std::fill_n(swings, strip.tiles.count * width, 0.0F);
+    combine({.from = {from.from(0, strip.tiles.first).data, from.point_step, from.row_step,
+                      across.points() * from.point_step},
+             .to = {kept.data, width, across.tile * width, kept.point_step},
+             .rows = down.points(),
+             .lines = strip.tiles.count,
+             .width = width,
+             .swings = swings,
+             .row_gains = row_gains_.data()});
+    const int64_t left_out =
+        finish({.from = {kept.data, kept.point_step, width},
+                .to = {images.at(strip.image, strip.plane, strip.top, strip.left) + channels.first,
+                       down.dilation * images.steps.row, across.dilation * images.steps.pixel},
+                .swings = swings,
+                .rows = rows.count,
+                .pixels = pixels.count,
+                .tile_pixels = across.tile,
+                .channels = channels.count,
+                .epilogue = epilogue},
+               places.data());
+    for (int64_t i = 0; i < left_out; ++i) {
+      drowned.push_back({strip.image, strip.plane,
+                         strip.top + places[i] % most_points * down.dilation,
+                         strip.left + places[i] / most_points * across.dilation});
     }
   });
   return drowned;
@@ -200,8 +171,8 @@ void FilterReader::read(const TapMatrices<const float>& filter, Span rows, Span 
     for (int64_t a = 0; a < down.taps; ++a) {
       const Strided<float> tap = {filter.at(a, b, rows.first, columns.first), filter.row_step,
                                   filter.column_step};
-      if (columns.count <= width - kernels.lanes) std::fill_n(packed.at(a), size_, 0.0F);
-      kernels.pack(tap, rows.count, columns.count, {packed.at(a), width, width, 0});
+      if (columns.count <= width - kernels.lanes) std::fill_n(packed.from(a).data, size_, 0.0F);
+      kernels.pack(tap, rows.count, columns.count, {packed.from(a).data, width, width, 0});
     }
     const PointMatrices kept = columns_.from(b);
     point_kernels(down.points())
@@ -239,6 +210,8 @@ void FilterWriter::from_points(int64_t point_row, const PointMatrices& from, boo
   const int64_t size = rows_ * kept.row_step;
   float* const swings = swings_.from(accumulate ? 1 : 0).data;
   if (point_row == 0 && accumulate && blocks_ == 1) std::fill_n(swings, size, 0.0F);
+  const float gain =
+      point_gain(down.points(), down.taps, point_row) * std::abs(down_scales_[point_row]);
   point_kernels(across.points())
       .combine[across.taps]({.from = {from.data, from.point_step},
                              .to = {kept.data, kept.point_step},
@@ -246,8 +219,7 @@ void FilterWriter::from_points(int64_t point_row, const PointMatrices& from, boo
                              .scales = across_scales_.data(),
                              .accumulate = accumulate,
                              .swings = swings,
-                             .swing_gain = point_gain(down.points(), down.taps, point_row) *
-                                           std::abs(down_scales_[point_row])});
+                             .row_gains = &gain});
   if (point_row == down.points() - 1 && ++blocks_ > 1) {
     magnitude_kernels().add_swings(swings, size, swings_.from(0).data);
   }

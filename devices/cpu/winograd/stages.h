@@ -1,7 +1,8 @@
 // Takes blocks of images and filters to Winograd's points and back.
 //
-// Each class transforms its block down the columns once, and keeps the result. It then transforms
-// across for one row of points at a time, so that only this row's matrices need room in the cache.
+// Images go one strip of tiles at a time, so that the half-way values stay in the nearest cache.
+// Filters keep theirs, and go across one row of points at a time, so that only this row's matrices
+// need room.
 #pragma once
 
 #include <vector>
@@ -9,21 +10,16 @@
 #include "core/memory/memory.h"
 #include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/winograd/pieces.h"
+#include "devices/cpu/winograd/products.h"
 #include "devices/cpu/winograd/tiling.h"
 #include "devices/cpu/winograd/transform.h"
 
 namespace spool::cpu::product {
 
-/// A matrix for each point of a row.
-struct PointMatrices {
-  float* data;
-  int64_t row_step;
-  int64_t point_step;
+/// Room for this many floats, spaced so that neighbours do not compete for the cache's sets.
+int64_t spaced_out(int64_t floats);
 
-  float* at(int64_t point) const { return data + point * point_step; }
-};
-
-/// Scratch memory for `count` matrices, spaced so that they do not compete for the cache's sets.
+/// Scratch memory for `count` matrices.
 class MatrixStack {
  public:
   MatrixStack(int64_t count, int64_t rows, int64_t row_step);
@@ -63,8 +59,8 @@ class ImageReader {
   /// A `width` here and below is the most channels, in whole vectors.
   ImageReader(const Tiling& tiling, Side side, int64_t most_tiles, int64_t width);
 
-  void read(Images<const float> images, Span tiles, Span channels);
-  void to_points(int64_t point_row, const PointMatrices& to) const;
+  void to_points(Images<const float> images, Span tiles, Span channels,
+                 const PointMatrices& to) const;
 
  private:
   /// The terms that one tile reads along an axis.
@@ -82,27 +78,21 @@ class ImageReader {
   Reach down_;
   Reach across_;
   MatrixStack columns_;
-  int64_t tile_count_ = 0;
-  int64_t channel_count_ = 0;
-  std::array<int64_t, most_block_tiles> tile_starts_;
 };
 
 /// Takes matrices of [tiles, channels].
 class ImageWriter {
  public:
   /// Each product has added up `summed` terms in one go.
-  ImageWriter(const Tiling& tiling, Span tiles, Span channels, int64_t width, int64_t summed);
+  ImageWriter(const Tiling& tiling, int64_t most_tiles, int64_t width, int64_t summed);
 
-  void from_points(int64_t point_row, const PointMatrices& from, bool accumulate);
   /// The bias starts at channel 0. Leaves out the pixels that are drowned, and returns them.
-  std::vector<Pixel> write(Images<float> images, Epilogue<float> epilogue) const;
+  std::vector<Pixel> from_points(const PointMatrices& from, Span tiles, Span channels,
+                                 Images<float> images, Epilogue<float> epilogue) const;
 
  private:
   const Tiling& tiling_;
-  Span tiles_;
-  Span channels_;
-  MatrixStack columns_;
-  MatrixStack swings_;
+  MatrixStack columns_;  ///< A row of points in each, and then the swings.
   std::array<float, most_points> row_gains_;
 };
 

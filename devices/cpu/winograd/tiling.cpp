@@ -4,52 +4,84 @@
 
 namespace spool::cpu::product {
 
+namespace {
+
+constexpr int64_t float_bytes = sizeof(float);
+
+WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tiling, int64_t inputs,
+                                   int64_t outputs) {
+  const TileKernels<float>& kernels = *tile_kernels<float>();
+  Cut tiles = {tiling.tiles(), 1};
+  Cut rows = {inputs, 16};
+  Cut columns = {outputs, kernels.panel_width(outputs)};
+  rows.limit(96);
+  columns.limit(WorkingAlone::is_on() ? 128 : 96);
+  if (!WorkingAlone::is_on()) {
+    // Each chunk of tiles is transformed back, and leaves a partial result.
+    constexpr int64_t partial_bytes = 5 << 20;
+    const int64_t chunks =
+        partial_bytes / (tiling.taps() * inputs * outputs * float_bytes * conv.groups) + 1;
+    const int64_t chunk =
+        std::max(divide_up(tiles.total, chunks), 24 * std::max<int64_t>(64 / tiling.points(), 1));
+    if (inputs <= 64 && chunk <= most_summed_tiles) {
+      // A thread transforms x once for neighbouring tasks, so these may be narrow.
+      tiles.limit(chunk);
+      columns.size = columns.unit = std::min(columns.unit, 2 * kernels.lanes);
+    } else {
+      tiles.limit(std::min<int64_t>(chunk, 512));
+      // Every further task transforms some operand once more, so they stay larger than usual.
+      share_out({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups,
+                static_cast<double>(tiling.points()) / kernels.lanes, 8 * least_task_work);
+    }
+  }
+  return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_summed_tiles)),
+          .inputs = rows.size,
+          .outputs = columns.size,
+          .panel_width = columns.unit,
+          .chunk = tiles.size};
+}
+
+}  // namespace
+
 WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
                                           int64_t inputs, int64_t outputs) {
+  if (conv.pass == kernels::ConvPass::filter_grad)
+    return gradient_blocking(conv, tiling, inputs, outputs);
   const TileKernels<float>& kernels = *tile_kernels<float>();
-  const bool is_gradient = conv.pass == kernels::ConvPass::filter_grad;
   // What is shared goes through memory, so it should be the smaller operand.
-  const bool shares_filter = !is_gradient && 2 * tiling.tiles() > outputs;
+  const bool has_few_tiles = 2 * tiling.tiles() <= outputs;
+  const bool shares_filter = conv.kept || !has_few_tiles;
   int64_t panel_width = kernels.panel_width(outputs);
-  // Narrow panels give enough tasks without cutting the tiles, which transforms the filter again.
-  if (!is_gradient && !shares_filter) panel_width = std::min(panel_width, 2 * kernels.lanes);
-  const double unit_work = static_cast<double>(tiling.points()) / kernels.lanes;
+  // Narrow panels give enough tasks without cutting the tiles, which reads the filter again.
+  if (has_few_tiles && !(conv.kept && WorkingAlone::is_on()))
+    panel_width = std::min(panel_width, 2 * kernels.lanes);
   Cut tiles = {tiling.tiles(), kernels.tile_rows(panel_width)};
   Cut rows = {inputs, 16};
   Cut columns = {outputs, panel_width};
-
-  if (is_gradient) {
-    rows.limit(96);
-    columns.limit(96);
-    // Every further task transforms some operand once more, so they stay larger than usual.
-    share_out({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, unit_work,
-              8 * least_task_work);
-    // Wide blocks leave room in the cache for fewer tiles.
-    const int64_t most_tiles = most_summed_tiles / (rows.size + columns.size > 128 ? 2 : 1);
-    return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_tiles)),
-            .inputs = rows.size,
-            .outputs = columns.size,
-            .panel_width = panel_width,
-            .chunk = tiles.size};
-  }
   if (shares_filter) {
-    // Tiles of few points need more company to be worth a task.
-    tiles.limit(std::clamp<int64_t>(384 / tiling.points(), 24, most_block_tiles));
+    // The farther the filter comes from, the more tiles should use it. Tiles of few points need
+    // more company to be worth a task.
+    const int64_t filter_bytes = tiling.points() * inputs * outputs * float_bytes;
+    const int64_t company = filter_bytes > 2 * kernels.cache_bytes ? 56 : 24;
+    tiles.limit(std::clamp<int64_t>(384 / tiling.points(), company, most_block_tiles));
+    if (filter_bytes > kernels.cache_bytes) tiles.unit = tiles.size;
     rows.limit(most_summed_channels);
     columns.limit(512);
   } else {
     tiles.limit(most_block_tiles);
-    rows.limit(std::min(kernels.cache_bytes / 128 / panel_width, most_summed_channels));
+    rows.limit(std::min(kernels.cache_bytes / 256 / panel_width, most_summed_channels));
     columns.limit(panel_width);
   }
   Cut whole_depth = {inputs, inputs};
-  share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups, unit_work,
-            4 * least_task_work);
+  if (!WorkingAlone::is_on())
+    share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups,
+              static_cast<double>(tiling.points()) / kernels.lanes, 4 * least_task_work);
   return {.tiles = tiles.size,
           .inputs = rows.size,
           .outputs = columns.size,
           .panel_width = panel_width,
-          .shares_filter = shares_filter};
+          .shares_filter = shares_filter,
+          .shares_images = !shares_filter || (columns.parts() > 1 && tiles.total <= outputs)};
 }
 
 }  // namespace spool::cpu::product

@@ -8,7 +8,6 @@
 
 namespace spool::cpu::product {
 
-inline constexpr int64_t longest_tile = 7;
 inline constexpr int64_t most_block_tiles = 144;
 /// The depth of one of Winograd's products: for the filter gradient, and for the other passes.
 inline constexpr int64_t most_summed_tiles = 64;
@@ -65,9 +64,6 @@ struct Tiling {
   int64_t tiles() const { return images * depth.output * down.tiles() * across.tiles(); }
   int64_t points() const { return down.points() * across.points(); }
   int64_t taps() const { return down.taps * across.taps; }
-  int64_t most_strips(int64_t tile_count) const {
-    return divide_up(tile_count - 1, across.subgrid_tiles()) + 1;
-  }
 
   template <class Body>
   void for_each_strip(Span span, const Body& body) const {
@@ -100,9 +96,9 @@ struct WinogradBlocking {
   int64_t panel_width;
   /// Filter gradient only: the tiles that one partial result sums over.
   int64_t chunk = 0;
-  /// Other passes only: the filter is transformed once for all tasks, and the images by each.
-  /// Otherwise it is the other way round.
+  /// Other passes only: which operands are transformed once for all tasks, not by each.
   bool shares_filter = false;
+  bool shares_images = false;
 };
 
 /// `inputs` are one group's channels of operand `a`, and `outputs` those of the other images.

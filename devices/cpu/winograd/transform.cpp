@@ -1,7 +1,10 @@
 // Compiles the routines of transform.h for each instruction set.
 #include "devices/cpu/winograd/transform.h"
 
+#include <cmath>
 #include <utility>
+
+#include "devices/cpu/winograd/magnitudes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/winograd/transform.cpp"
@@ -126,32 +129,33 @@ HWY_INLINE void scale(Floats (&points)[n], const float* scales) {
   for (int i = 0; i < n - 1; ++i) points[i] = hn::Mul(points[i], hn::Set(Tag<float>(), scales[i]));
 }
 
-/// Calls `body(from, to, lanes, is_plain)` at each vector of each line. Most of the work is
-/// plain: whole vectors, every term, and no accumulation. It gets a loop of its own with no tests.
-template <int terms, class Body>
-HWY_INLINE void for_each_line_vector(const product::Transform& t, const Body& body) {
+/// Calls `body(from, to, lanes, is_plain)` at each vector of each line, and `start(row)` before
+/// each row. Most of the work is plain: whole vectors, every term, and neither scales nor
+/// accumulation. It gets a loop of its own with no tests.
+template <int terms, class Start, class Body>
+HWY_INLINE void for_each_line_vector(const product::Transform& t, const Start& start,
+                                     const Body& body) {
   constexpr int64_t lanes = lane_count<float>;
-  const auto from_line = [&](int64_t line) {
-    return t.from.data + (t.from_lines ? t.from_lines[line] : line * t.from.line_step);
-  };
   const auto run = [&](int64_t begin, int64_t end, auto some_lanes, auto is_plain)
                        SPOOL_SIMD_LAMBDA {
-                         if (begin == end) return;
-                         // One flat loop, as lines are often only a vector or two long.
-                         const float* from = from_line(0);
-                         float* to = t.to.data;
-                         for (int64_t line = 0, i = begin;;) {
-                           body(from + i, to + i, some_lanes, is_plain);
-                           i += lanes;
-                           if (i < end) continue;
-                           if (++line == t.lines) return;
-                           i = begin;
-                           from = from_line(line);
-                           to += t.to.line_step;
+                         for (int64_t row = 0; row < t.rows && begin < end; ++row) {
+                           start(row);
+                           // One flat loop, as lines are often only a vector or two long.
+                           const float* from = t.from.data + row * t.from.row_step;
+                           float* to = t.to.data + row * t.to.row_step;
+                           for (int64_t lines = t.lines, i = begin;;) {
+                             body(opaque(from + i), opaque(to + i), some_lanes, is_plain);
+                             i += lanes;
+                             if (i < end) continue;
+                             if (--lines == 0) break;
+                             i = begin;
+                             from += t.from.line_step;
+                             to += t.to.line_step;
+                           }
                          }
                        };
   const int64_t whole = t.width / lanes * lanes;
-  if (t.present.count >= terms && !t.accumulate) {
+  if (t.present.count >= terms && !t.accumulate && !t.scales) {
     run(0, whole, AllLanes{}, std::true_type{});
   } else {
     run(0, whole, AllLanes{}, std::false_type{});
@@ -166,15 +170,15 @@ HWY_FLATTEN void to_points(const product::Transform& transform) {
   const product::Transform t = transform;
   const unsigned present = ((1U << t.present.count) - 1) << t.present.first;
   for_each_line_vector<k>(
-      t, [&](const float* from, float* to, auto lanes, auto is_plain) SPOOL_SIMD_LAMBDA {
+      t, [](int64_t /*row*/) {},
+      [&](const float* from, float* to, auto lanes, auto is_plain) SPOOL_SIMD_LAMBDA {
         Floats terms[k];
-        int64_t offset = 0;
         SPOOL_UNROLL
         for (int j = 0; j < k; ++j) {
           terms[j] = hn::Zero(d);
           if (is_plain || HWY_LIKELY(present >> j & 1)) {
-            terms[j] = lanes.load(d, from + offset);
-            offset += t.from.term_step;
+            terms[j] = lanes.load(d, from);
+            from = opaque(from + t.from.term_step);
           }
         }
         Floats points[n];
@@ -182,10 +186,10 @@ HWY_FLATTEN void to_points(const product::Transform& transform) {
           spread<n>(terms, points);
         } else {
           evaluate<n, k>(terms, points);
-          if (t.scales) scale(points, t.scales);
+          if (!is_plain && t.scales) scale(points, t.scales);
         }
         SPOOL_UNROLL
-        for (int j = 0; j < n; ++j) hn::StoreU(points[j], d, to + j * t.to.term_step);
+        for (int j = 0; j < n; ++j, to = opaque(to + t.to.term_step)) hn::StoreU(points[j], d, to);
       });
 }
 
@@ -194,46 +198,142 @@ template <int n, int k, int i = 0>
 HWY_INLINE Floats swing(const Floats (&points)[n]) {
   if constexpr (i == n - 1) {
     return hn::Abs(points[i]);
+  } else if constexpr (i == n - 2) {
+    return hn::Add(hn::Abs(points[i]), hn::Abs(points[i + 1]));
   } else {
     constexpr float gain = product::point_gain(n, k, i);
-    return plus_times(swing<n, k, i + 1>(points), gain, hn::Abs(points[i]));
+    return plus_times(swing<n, k, i + 2>(points), gain,
+                      hn::Add(hn::Abs(points[i]), hn::Abs(points[i + 1])));
   }
+}
+
+template <int n>
+HWY_INLINE void load_points(const float* from, int64_t step, Floats (&points)[n]) {
+  SPOOL_UNROLL
+  for (int j = 0; j < n; ++j, from = opaque(from + step)) points[j] = hn::LoadU(Tag<float>(), from);
 }
 
 template <int n, int k>
 HWY_FLATTEN void from_points(const product::Transform& transform) {
   const Tag<float> d;
   const product::Transform t = transform;
-  float* swings = t.swings;
-  for_each_line_vector<k>(t, [&](const float* from, float* to, auto lanes,
-                                 auto is_plain) SPOOL_SIMD_LAMBDA {
-    Floats points[n];
-    SPOOL_UNROLL
-    for (int j = 0; j < n; ++j) points[j] = hn::LoadU(d, from + j * t.from.term_step);
-    if (t.scales) scale(points, t.scales);
-    if (swings) {
-      hn::StoreU(hn::MulAdd(hn::Set(d, t.swing_gain), swing<n, k>(points), hn::LoadU(d, swings)), d,
-                 swings);
-      swings += lane_count<float>;
-    }
+  float* swings = nullptr;
+  Floats gain = hn::Zero(d);
+  const auto start = [&](int64_t row) SPOOL_SIMD_LAMBDA {
+    swings = t.swings;
+    if (swings) gain = hn::Set(d, t.row_gains[row]);
+  };
+  for_each_line_vector<k>(
+      t, start, [&](const float* from, float* to, auto lanes, auto is_plain) SPOOL_SIMD_LAMBDA {
+        Floats points[n];
+        load_points(from, t.from.term_step, points);
+        if (!is_plain && t.scales) scale(points, t.scales);
+        if (swings) {
+          hn::StoreU(hn::MulAdd(gain, swing<n, k>(points), hn::LoadU(d, swings)), d, swings);
+          swings += lane_count<float>;
+        }
+        Floats terms[k];
+        combine<n, k>(points, terms);
+        SPOOL_UNROLL
+        for (int j = 0; j < k; ++j, to = opaque(to + t.to.term_step)) {
+          if (!is_plain && t.accumulate) terms[j] = hn::Add(terms[j], lanes.load(d, to));
+          lanes.store(terms[j], d, to);
+        }
+      });
+}
+
+/// What a pixel must reach in some channel. None reaches a NaN.
+HWY_INLINE Floats drowning_level(const float* swings, int64_t width) {
+  // As integers, magnitudes keep their order, and NaN comes after infinity.
+  const Tag<float> d;
+  const Tag<int32_t> integers;
+  Vector<int32_t> most = hn::Zero(integers);
+  for (int64_t i = 0; i < width; i += lane_count<float>) {
+    most = hn::Max(most, hn::BitCast(integers, hn::Abs(hn::LoadU(d, swings + i))));
+  }
+  const Floats largest = hn::BitCast(d, hn::MaxOfLanes(integers, most));
+  return hn::IfThenElse(hn::IsFinite(largest), times(product::drowning_share, largest),
+                        hn::Set(d, NAN));
+}
+
+/// A bit for each term that reaches the level in no lane.
+template <int k>
+HWY_INLINE unsigned terms_below(const Floats (&terms)[k], Floats level, unsigned among) {
+  unsigned below = 0;
+  SPOOL_UNROLL
+  for (int j = 0; j < k; ++j) {
+    if (HWY_UNLIKELY(hn::AllFalse(Tag<float>(), hn::Ge(hn::Abs(terms[j]), level))))
+      below |= 1U << j;
+  }
+  return below & among;
+}
+
+template <int n, int k>
+HWY_FLATTEN int64_t finish(const product::UnfinishedTiles& tiles, int16_t* drowned) {
+  const Tag<float> d;
+  const product::UnfinishedTiles t = tiles;
+  const int64_t width = t.from.line_step;
+  const unsigned present = (1U << t.rows) - 1;
+  int64_t count = 0;
+  Floats level = hn::Zero(d);
+  for (int64_t pixel = 0, tile = 0; pixel < t.pixels; ++pixel) {
+    if (pixel == tile * t.tile_pixels) level = drowning_level(t.swings + tile++ * width, width);
+    const auto compute = [&](int64_t i, Floats(&terms)[k]) SPOOL_SIMD_LAMBDA {
+      Floats points[n];
+      load_points(t.from.data + pixel * width + i, t.from.term_step, points);
+      combine<n, k>(points, terms);
+    };
+    // The first vector of channels nearly always settles it.
     Floats terms[k];
-    combine<n, k>(points, terms);
-    SPOOL_UNROLL
-    for (int j = 0; j < k; ++j) {
-      if (!is_plain && HWY_UNLIKELY(j == t.present.count)) break;
-      float* term = to + j * t.to.term_step;
-      if (!is_plain && t.accumulate) terms[j] = hn::Add(terms[j], lanes.load(d, term));
-      lanes.store(terms[j], d, term);
+    compute(0, terms);
+    unsigned left_out = terms_below(terms, level, present);
+    if (HWY_UNLIKELY(left_out != 0)) {
+      for (int64_t i = lane_count<float>; i < width && left_out != 0; i += lane_count<float>) {
+        Floats others[k];
+        compute(i, others);
+        left_out = terms_below(others, level, left_out);
+      }
+      for (int j = 0; j < k; ++j) {
+        if (left_out >> j & 1)
+          drowned[count++] = static_cast<int16_t>(pixel * product::most_points + j);
+      }
     }
-  });
+    const unsigned stored = present & ~left_out;
+    for_each_vector<float>(t.channels, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      if (i > 0) compute(i, terms);
+      float* const column = t.to.data + pixel * t.to.line_step + i;
+      const auto for_each_stored = [&](const auto& body) SPOOL_SIMD_LAMBDA {
+        SPOOL_UNROLL
+        for (int j = 0; j < k; ++j) {
+          if (HWY_LIKELY(stored >> j & 1)) body(terms[j], column + j * t.to.term_step);
+        }
+      };
+      if (t.epilogue.bias) {
+        const Floats bias = lanes.load(d, t.epilogue.bias + i);
+        SPOOL_UNROLL
+        for (Floats& v : terms) v = hn::Add(v, bias);
+      }
+      if (t.epilogue.accumulate) {
+        for_each_stored([&](Floats& v, float* to)
+                            SPOOL_SIMD_LAMBDA { v = hn::Add(v, lanes.load(d, to)); });
+      }
+      if (t.epilogue.relu) {
+        SPOOL_UNROLL
+        for (Floats& v : terms) v = relu(v);
+      }
+      for_each_stored([&](Floats& v, float* to) SPOOL_SIMD_LAMBDA { lanes.store(v, d, to); });
+    });
+  }
+  return count;
 }
 
 template <int n, int k = std::min(n, 2)>
 constexpr product::PointKernels kernels_for_points() {
-  product::PointKernels kernels = {&to_points<n, n>, {}, {}};
+  product::PointKernels kernels = {&to_points<n, n>, {}, {}, {}};
   if constexpr (k + 1 < n) kernels = kernels_for_points<n, k + 1>();
   kernels.evaluate[k] = &to_points<n, k>;
   kernels.combine[k] = &from_points<n, k>;
+  if constexpr (k <= product::longest_tile) kernels.finish[k] = &finish<n, k>;
   return kernels;
 }
 

@@ -11,13 +11,14 @@
 #include <array>
 #include <cstdint>
 
-#include "devices/cpu/gemm/grid.h"
+#include "devices/cpu/gemm/tile.h"
 
 namespace spool::cpu::product {
 
 /// One point leaves an axis as it is.
 inline constexpr std::array<int, 8> point_counts = {1, 4, 5, 6, 7, 8, 9, 10};
 inline constexpr int most_points = point_counts.back();
+inline constexpr int64_t longest_tile = 7;
 
 /// The points are each of these with its negative, then 0 if their count is even, then infinity.
 /// Among short binary fractions, these amplify rounding errors least.
@@ -66,39 +67,57 @@ constexpr std::array<float, most_points> point_scales(int points) {
   return scales;
 }
 
-/// Term j of line i is a row of channels that starts at data + i * line_step + j * term_step.
+/// Term j of line i of row r is a run of channels that starts at
+/// data + r * row_step + i * line_step + j * term_step.
 template <class T>
 struct Terms {
   T* data;
   int64_t term_step;
   int64_t line_step = 0;
+  int64_t row_step = 0;
 };
 
-/// Transforms `lines` lines of `width` channels. The side that holds points is scratch memory with
-/// whole vectors. On the other side only the `present` terms exist, and `data` points at the first
-/// of those: the rest read as 0 and are not written.
+/// Transforms `rows` times `lines` lines of `width` channels. The side that holds points is scratch
+/// memory with whole vectors. On the other side only the `present` terms exist, and `data` points
+/// at the first of those: the rest read as 0. Combining writes all terms.
 struct Transform {
   Terms<const float> from;
   Terms<float> to;
+  int64_t rows = 1;
   int64_t lines = 1;
   int64_t width;
   Span present = {0, most_points};
-  const int64_t* from_lines = nullptr;  ///< Offsets that replace from.line_step.
-  const float* scales = nullptr;        ///< One for each point. Not for spread.
-  bool accumulate = false;              ///< For combine, whose present terms start at 0.
+  const float* scales = nullptr;  ///< One for each point. Not for spread.
+  bool accumulate = false;        ///< For combine.
   /// For combine on whole vectors: [lines, width]. The points' magnitudes, times their gains and
-  /// `swing_gain`, are added to it.
+  /// that of their row, are added to it.
   float* swings = nullptr;
-  float swing_gain = 1;
+  const float* row_gains = nullptr;
+};
+
+/// Tiles that lie side by side, and still need combining down their columns of pixels.
+struct UnfinishedTiles {
+  Terms<const float> from;  ///< Its lines are whole vectors, with no gaps.
+  Terms<float> to;
+  const float* swings;  ///< A line for each tile.
+  int64_t rows;
+  int64_t pixels;       ///< Of all tiles together.
+  int64_t tile_pixels;  ///< The last tile may have fewer.
+  int64_t channels;
+  Epilogue<float> epilogue;
 };
 
 using TransformKernel = void (*)(const Transform&);
+/// Stores the pixels whose largest channel is not drowned by their tile's largest swing. Lists the
+/// others as pixel * most_points + row, and returns their count.
+using FinishingKernel = int64_t (*)(const UnfinishedTiles& tiles, int16_t* drowned);
 
 /// One instruction set's routines for n points.
 struct PointKernels {
   TransformKernel spread;                             ///< n terms to n points.
   std::array<TransformKernel, most_points> evaluate;  ///< [k]: k terms to n points.
   std::array<TransformKernel, most_points> combine;   ///< [k]: n points to k terms.
+  std::array<FinishingKernel, most_points> finish;    ///< [k]: likewise, up to the longest tile.
 };
 
 /// `points` is one of point_counts. k is from 2 to n - 1, or 1 if n is.

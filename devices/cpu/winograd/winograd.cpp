@@ -5,6 +5,7 @@
 #include "devices/cpu/gemm/blocking.h"
 #include "devices/cpu/winograd/guard.h"
 #include "devices/cpu/winograd/magnitudes.h"
+#include "devices/kept_forms.h"
 
 namespace spool::cpu::product {
 namespace {
@@ -20,6 +21,7 @@ struct Group {
   int64_t inputs = (is_flipped ? conv.out_channels : conv.in_channels) / conv.groups;
   int64_t outputs = (is_flipped ? conv.in_channels : conv.out_channels) / conv.groups;
   WinogradBlocking blocks = choose_winograd_blocking(conv, tiling, inputs, outputs);
+  int64_t output_width = round_up(blocks.outputs, kernels.lanes);
   int64_t input_width = round_up(blocks.inputs, kernels.lanes);
   int64_t input_blocks = divide_up(inputs, blocks.inputs);
   int64_t output_blocks = divide_up(outputs, blocks.outputs);
@@ -77,6 +79,10 @@ struct Group {
     return share_of(output_images(static_cast<const float*>(data)), &TiledAxis::output, tiles,
                     channels);
   }
+  int64_t register_tiles(int64_t rows, int64_t columns) const {
+    return tiling.points() * divide_up(rows, kernels.tile_rows(blocks.panel_width)) *
+           divide_up(columns, blocks.panel_width);
+  }
   int64_t task_work(int64_t tiles, int64_t depth) const {
     return tiling.points() * tiles * depth * divide_up(blocks.outputs, kernels.lanes);
   }
@@ -85,21 +91,34 @@ struct Group {
 /// The forward pass and the input gradient. At each point, [tiles, inputs] * [inputs, outputs].
 class FilterApplication : Group {
  public:
-  explicit FilterApplication(const Group& group) : Group(group) {}
+  explicit FilterApplication(const Group& group) : Group(group) {
+    if (blocks.shares_filter) {
+      const kernels::KeptForms::Key key = {
+          "Winograd filter",
+          {is_flipped, piece.first_tap, piece.tap_step_down, piece.tap_step_across, conv.groups,
+           index, inputs, outputs, tiling.down.taps, tiling.down.tile, tiling.across.taps,
+           tiling.across.tile, blocks.inputs, blocks.panel_width}};
+      const int64_t floats = input_blocks * tiling.points() * filter_step_;
+      filter_ = kernels::find_or_make(conv.kept, key, floats * int64_t{sizeof(float)},
+                                      [&](std::byte* form) { share_filter(form); });
+    }
+    if (blocks.shares_images) {
+      share_images(images_.emplace(input_blocks * tiling.points(), tiling.tiles(), input_width));
+    }
+  }
 
   void run() const {
-    if (blocks.shares_filter) {
-      share_filter();
-    } else {
-      share_images();
-    }
     const int64_t tasks = divide_up(tiling.tiles(), blocks.tiles) * output_blocks;
     const FilteredImages pass = filtered_images();
     std::vector<std::vector<Pixel>> drowned(tasks);
     run_tasks(tasks, task_work(blocks.tiles, inputs), [&](int64_t begin, int64_t end) {
+      Workspace space(*this);
       for (int64_t task = begin; task < end; ++task) {
-        drowned[task] = run_task(pass, part_of(tiling.tiles(), blocks.tiles, task / output_blocks),
-                                 part_of(outputs, blocks.outputs, task % output_blocks));
+        const Span tiles = part_of(tiling.tiles(), blocks.tiles, task / output_blocks);
+        const Span columns = part_of(outputs, blocks.outputs, task % output_blocks);
+        multiply(space, tiles, columns);
+        drowned[task] = space.writer.from_points(space.products.from(0), tiles, columns, pass.to,
+                                                 pass.epilogue);
       }
     });
     for (int64_t block = 0; block < output_blocks; ++block) {
@@ -107,117 +126,113 @@ class FilterApplication : Group {
       for (int64_t task = block + output_blocks; task < tasks; task += output_blocks) {
         pixels.insert(pixels.end(), drowned[task].begin(), drowned[task].end());
       }
-      fill_pixels(pass, pixels, part_of(outputs, blocks.outputs, block));
+      if (!pixels.empty()) fill_pixels(pass, pixels, part_of(outputs, blocks.outputs, block));
     }
   }
 
  private:
-  /// Where the shared operand keeps a row of points for a block of inputs.
-  PointMatrices shared(int64_t input_block, int64_t point_row, int64_t row) const {
-    return shared_.from(input_block * tiling.points() + point_row * tiling.across.points(), row);
+  /// What one thread's tasks use in turn. At most one operand is theirs to transform.
+  struct Workspace {
+    std::optional<ImageReader> image_reader;
+    std::optional<FilterReader> filter_reader;
+    std::optional<MatrixStack> operand;
+    MatrixStack products;
+    ImageWriter writer;
+
+    explicit Workspace(const Group& g)
+        : products(g.tiling.points(), g.blocks.tiles, g.output_width),
+          writer(g.tiling, g.blocks.tiles, g.output_width, g.blocks.inputs) {
+      if (!g.blocks.shares_images) {
+        image_reader.emplace(g.tiling, ImageReader::Side::inputs, g.blocks.tiles, g.input_width);
+        operand.emplace(g.tiling.points(), g.blocks.tiles, g.input_width);
+      } else if (!g.blocks.shares_filter) {
+        filter_reader.emplace(g.tiling, g.blocks.inputs, g.blocks.panel_width);
+        operand.emplace(g.tiling.across.points(), g.blocks.inputs, g.blocks.panel_width);
+      }
+    }
+  };
+
+  /// In the transformed filter, each point's matrix holds all panels, one below the other.
+  PointMatrices panel_of(std::byte* form, int64_t input_block, int64_t panel) const {
+    const PointMatrices all = {reinterpret_cast<float*>(form), blocks.panel_width, filter_step_};
+    return all.from(input_block * tiling.points(), panel * blocks.inputs);
   }
 
-  /// A matrix holds all panels, one below the other.
-  void share_filter() const {
-    constexpr int64_t slab_rows = 32;
-    const int64_t panels = divide_up(outputs, panel_width_);
+  void share_filter(std::byte* form) const {
+    constexpr int64_t slab_rows = 16;
     const int64_t slabs = divide_up(blocks.inputs, slab_rows);
-    const int64_t work = tiling.points() * slab_rows * panel_width_;
-    run_tasks(input_blocks * slabs * panels, work, [&](int64_t begin, int64_t end) {
-      FilterReader reader(tiling, slab_rows, panel_width_);
+    const int64_t work = tiling.points() * slab_rows * blocks.panel_width;
+    run_tasks(input_blocks * slabs * panels_, work, [&](int64_t begin, int64_t end) {
+      FilterReader reader(tiling, slab_rows, blocks.panel_width);
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t panel = task % panels;
-        const int64_t block = task / panels / slabs;
+        const int64_t panel = task % panels_;
+        const int64_t block = task / panels_ / slabs;
         const Span depth = part_of(inputs, blocks.inputs, block);
-        const Span slab = part_of(depth.count, slab_rows, task / panels % slabs);
+        const Span slab = part_of(depth.count, slab_rows, task / panels_ % slabs);
         if (slab.count <= 0) continue;
         reader.read(filter(), {depth.first + slab.first, slab.count},
-                    part_of(outputs, panel_width_, panel));
+                    part_of(outputs, blocks.panel_width, panel));
         for (int64_t row = 0; row < tiling.down.points(); ++row) {
-          reader.to_points(row, shared(block, row, panel * blocks.inputs + slab.first));
+          reader.to_points(
+              row, panel_of(form, block, panel).from(row * tiling.across.points(), slab.first));
         }
       }
     });
   }
 
-  void share_images() const {
+  void share_images(const MatrixStack& to) const {
     constexpr int64_t slab_tiles = 4;
     const int64_t slabs = divide_up(tiling.tiles(), slab_tiles);
     const int64_t work = tiling.points() * slab_tiles * input_width;
     run_tasks(slabs * input_blocks, work, [&](int64_t begin, int64_t end) {
-      ImageReader reader(tiling, ImageReader::Side::inputs, slab_tiles, input_width);
+      const ImageReader reader(tiling, ImageReader::Side::inputs, slab_tiles, input_width);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t block = task % input_blocks;
         const Span tiles = part_of(tiling.tiles(), slab_tiles, task / input_blocks);
-        reader.read(input_images(), tiles, part_of(inputs, blocks.inputs, block));
-        for (int64_t row = 0; row < tiling.down.points(); ++row) {
-          reader.to_points(row, shared(block, row, tiles.first));
-        }
+        reader.to_points(input_images(), tiles, part_of(inputs, blocks.inputs, block),
+                         to.from(block * tiling.points(), tiles.first));
       }
     });
   }
 
-  /// Returns the pixels that it left out.
-  std::vector<Pixel> run_task(const FilteredImages& pass, Span tiles, Span columns) const {
-    const int64_t points = tiling.across.points();
-    const int64_t width = round_up(columns.count, kernels.lanes);
-    std::optional<ImageReader> image_reader;
-    std::optional<FilterReader> filter_reader;
-    if (blocks.shares_filter) {
-      image_reader.emplace(tiling, ImageReader::Side::inputs, blocks.tiles, input_width);
-    } else {
-      filter_reader.emplace(tiling, blocks.inputs, panel_width_);
-    }
-    const MatrixStack own = image_reader ? MatrixStack(points, blocks.tiles, input_width)
-                                         : MatrixStack(points, blocks.inputs, panel_width_);
-    const MatrixStack products(points, blocks.tiles, width);
-    ImageWriter writer(tiling, tiles, columns, width, blocks.inputs);
-    const Steps result_rows(tiles.count, width);
-    const int64_t advances = input_blocks * tiling.points() *
-                             kernels.advances(tiles.count, width, blocks.inputs, panel_width_);
+  void multiply(Workspace& space, Span tiles, Span columns) const {
+    const int64_t advances = input_blocks * register_tiles(tiles.count, columns.count);
     std::array lookaheads = {
-        image_reader ? Lookahead(input_share({tiles.end(), tiles.count}, {0, inputs}), advances)
-                     : Lookahead(),
+        images_ ? Lookahead()
+                : Lookahead(input_share({tiles.end(), tiles.count}, {0, inputs}), advances),
         Lookahead(output_share(conv.result, tiles, columns), advances)};
-
+    // A filter that is not shared comes one row of points at a time.
+    const int64_t points = filter_ ? tiling.points() : tiling.across.points();
     for (int64_t block = 0; block < input_blocks; ++block) {
       const Span depth = part_of(inputs, blocks.inputs, block);
-      if (image_reader) image_reader->read(input_images(), tiles, depth);
-      if (filter_reader) filter_reader->read(filter(), depth, columns);
-      for (int64_t row = 0; row < tiling.down.points(); ++row) {
-        PointMatrices left = own.from(0);
-        PointMatrices right = own.from(0);
-        if (image_reader) {
-          image_reader->to_points(row, left);
-          right = shared(block, row, columns.first / panel_width_ * blocks.inputs);
-        } else if (filter_reader) {
-          filter_reader->to_points(row, right);
-          left = shared(block, row, tiles.first);
-        }
-        for (int64_t point = 0; point < points; ++point) {
-          kernels.multiply(
-              {.rows = tiles.count,
-               .columns = width,
-               .depth = depth.count,
-               .left = {left.at(point), left_rows_.data(), left_columns_.data(), true},
-               .right = {right.at(point), panel_width_, panel_width_, blocks.inputs * panel_width_},
-               .result = products.from(point).data,
-               .result_rows = result_rows.data(),
-               .lookaheads = lookaheads.data()});
-        }
-        writer.from_points(row, products.from(0), block > 0);
+      const PointMatrices left =
+          images_ ? images_->from(block * tiling.points(), tiles.first) : space.operand->from(0);
+      const PointMatrices right =
+          filter_ ? panel_of(filter_->data(), block, columns.first / blocks.panel_width)
+                  : space.operand->from(0);
+      if (space.image_reader) space.image_reader->to_points(input_images(), tiles, depth, left);
+      if (space.filter_reader) space.filter_reader->read(filter(), depth, columns);
+      for (int64_t point = 0; point < tiling.points(); point += points) {
+        if (space.filter_reader) space.filter_reader->to_points(point / points, right);
+        multiply_at_points({.points = points,
+                            .rows = tiles.count,
+                            .columns = round_up(columns.count, kernels.lanes),
+                            .depth = depth.count,
+                            .left = left.from(point),
+                            .right = right,
+                            .panel_width = blocks.panel_width,
+                            .panel_step = blocks.inputs * blocks.panel_width,
+                            .result = space.products.from(point),
+                            .accumulate = block > 0,
+                            .lookaheads = lookaheads.data()});
       }
     }
-    return writer.write(pass.to, pass.epilogue);
   }
 
-  int64_t panel_width_ = blocks.panel_width;
-  Steps left_rows_{blocks.tiles, input_width};
-  Steps left_columns_{blocks.inputs, 1};
-  MatrixStack shared_{
-      input_blocks * tiling.points(),
-      blocks.shares_filter ? divide_up(outputs, panel_width_) * blocks.inputs : tiling.tiles(),
-      blocks.shares_filter ? panel_width_ : input_width};
+  int64_t panels_ = divide_up(outputs, blocks.panel_width);
+  int64_t filter_step_ = spaced_out(panels_ * blocks.inputs * blocks.panel_width);
+  kernels::KeptForms::Form filter_;
+  std::optional<MatrixStack> images_;
 };
 
 /// The filter gradient. At each point, transposed [tiles, inputs] * [tiles, outputs].
@@ -238,16 +253,15 @@ class FilterGradient : Group {
 
     const int64_t tasks = chunks * input_blocks * output_blocks;
     run_tasks(tasks, task_work(blocks.chunk, blocks.inputs), [&](int64_t begin, int64_t end) {
+      Workspace space(*this);
       for (int64_t task = begin; task < end; ++task) {
         const int64_t chunk = task / output_blocks / input_blocks;
-        const Span rows = part_of(inputs, blocks.inputs, task / output_blocks % input_blocks);
-        const Span columns = part_of(outputs, blocks.outputs, task % output_blocks);
         TapMatrices<float> to = result;
         if (partials) {
           to = {partials->data() + chunk * lines * outputs, across * inputs * outputs,
                 inputs * outputs, outputs};
         }
-        run_task(part_of(tiling.tiles(), blocks.chunk, chunk), rows, columns, to,
+        run_task(space, task_at(task), task_at(std::min(task + 1, tasks - 1)), to,
                  {swings.data() + chunk * inputs * outputs, 0, 0, outputs});
       }
     });
@@ -272,64 +286,98 @@ class FilterGradient : Group {
   }
 
  private:
-  /// Rows that lie a power of two apart would crowd a tile's column into a few of the cache's sets.
-  static int64_t spaced(int64_t width) { return width % 64 == 0 ? width + 16 : width; }
+  struct Task {
+    Span tiles;
+    Span rows;
+    Span columns;
+  };
 
-  void run_task(Span chunk, Span rows, Span columns, const TapMatrices<float>& to,
-                const TapMatrices<float>& swings) const {
+  /// What one thread's tasks use in turn.
+  struct Workspace {
+    ImageReader x;
+    ImageReader dy;
+    MatrixStack left;
+    MatrixStack right;
+    MatrixStack products;
+    Span tiles;  ///< With `rows`, what `left` holds. The next task may need the same.
+    Span rows;
+
+    explicit Workspace(const Group& g)
+        : x(g.tiling, ImageReader::Side::inputs, g.blocks.tiles, g.input_width),
+          dy(g.tiling, ImageReader::Side::outputs, g.blocks.tiles, g.output_width),
+          left(g.tiling.points(), g.blocks.tiles, g.input_width),
+          right(g.tiling.points(), g.blocks.tiles, g.output_width),
+          products(g.tiling.across.points(), g.blocks.inputs, g.output_width) {}
+  };
+
+  Task task_at(int64_t task) const {
+    const Span columns = part_of(outputs, blocks.outputs, take_digit(task, output_blocks));
+    const Span rows = part_of(inputs, blocks.inputs, take_digit(task, input_blocks));
+    return {part_of(tiling.tiles(), blocks.chunk, task), rows, columns};
+  }
+
+  void run_task(Workspace& space, const Task& task, const Task& following,
+                const TapMatrices<float>& to, const TapMatrices<float>& swings) const {
+    const auto& [chunk, rows, columns] = task;
     const int64_t points = tiling.across.points();
     const int64_t width = round_up(columns.count, kernels.lanes);
-    const int64_t panel_width = blocks.panel_width;
-    ImageReader x(tiling, ImageReader::Side::inputs, blocks.tiles, input_width);
-    ImageReader dy(tiling, ImageReader::Side::outputs, blocks.tiles, width);
-    const MatrixStack left(points, blocks.tiles, spaced(input_width));
-    const MatrixStack right(points, blocks.tiles, spaced(width));
-    const MatrixStack products(points, rows.count, width);
+    const PointMatrices products = {space.products.from(0).data, width,
+                                    space.products.from(0).point_step};
     FilterWriter writer(tiling, rows.count, width);
-    const Steps result_rows(rows.count, width);
 
     for (int64_t first = chunk.first; first < chunk.end(); first += blocks.tiles) {
       const Span tiles = {first, std::min(blocks.tiles, chunk.end() - first)};
-      x.read(input_images(), tiles, rows);
-      dy.read(output_images(static_cast<const float*>(conv.b)), tiles, columns);
-      // After a chunk comes the next only if no other task shares this one.
-      const bool goes_on = tiles.end() < chunk.end() || input_blocks * output_blocks == 1;
-      const Span next = {tiles.end(), goes_on ? tiles.count : 0};
-      const int64_t advances =
-          tiling.points() * kernels.advances(rows.count, width, tiles.count, panel_width);
-      std::array lookaheads = {Lookahead(input_share(next, rows), advances),
-                               Lookahead(output_share(conv.b, next, columns), advances)};
+      if (tiles != space.tiles || rows != space.rows)
+        space.x.to_points(input_images(), tiles, rows, space.left.from(0));
+      space.tiles = tiles;
+      space.rows = rows;
+      space.dy.to_points(output_images(static_cast<const float*>(conv.b)), tiles, columns,
+                         space.right.from(0));
+      const bool is_last = tiles.end() == chunk.end();
+      const Task& next = is_last ? following : task;
+      const Span next_tiles = {is_last ? next.tiles.first : tiles.end(), blocks.tiles};
+      const int64_t advances = register_tiles(rows.count, width);
+      std::array lookaheads = {Lookahead(input_share(next_tiles, next.rows), advances),
+                               Lookahead(output_share(conv.b, next_tiles, next.columns), advances)};
       for (int64_t row = 0; row < tiling.down.points(); ++row) {
-        x.to_points(row, left.from(0));
-        dy.to_points(row, right.from(0));
-        for (int64_t point = 0; point < points; ++point) {
-          kernels.multiply(
-              {.rows = rows.count,
-               .columns = width,
-               .depth = tiles.count,
-               .left = {left.from(point).data, left_rows_.data(), left_columns_.data()},
-               .right = {right.from(point).data, panel_width, spaced(width), panel_width},
-               .result = products.from(point).data,
-               .result_rows = result_rows.data(),
-               .lookaheads = lookaheads.data()});
-        }
-        writer.from_points(row, products.from(0), first > chunk.first);
+        multiply_at_points({.points = points,
+                            .rows = rows.count,
+                            .columns = width,
+                            .depth = tiles.count,
+                            .left = space.left.from(row * points),
+                            .left_is_transposed = true,
+                            .right = space.right.from(row * points),
+                            .panel_width = blocks.panel_width,
+                            .panel_step = blocks.panel_width,
+                            .result = products,
+                            .lookaheads = lookaheads.data()});
+        writer.from_points(row, products, first > chunk.first);
       }
     }
     writer.write(to, swings, rows.first, columns);
   }
-
-  Steps left_rows_{blocks.inputs, 1};
-  Steps left_columns_{blocks.tiles, spaced(input_width)};
 };
 
 }  // namespace
 
-bool filter_hides_outliers(const Piece& piece, const Tiling& tiling) {
-  for (int64_t index = 0; index < piece.conv.groups; ++index) {
-    if (hides_outliers(Group{piece, tiling, index}.filtered_images())) return true;
-  }
-  return false;
+bool filter_suits_winograd(const kernels::Conv& conv, const std::vector<Piece>& pieces) {
+  const auto suits = [&] {
+    for (const Piece& piece : pieces) {
+      const Tiling any = Tiling::of(piece.conv, 1, 1);
+      for (int64_t index = 0; index < conv.groups; ++index) {
+        if (hides_outliers(Group{piece, any, index}.filtered_images())) return false;
+      }
+    }
+    return !has_wild_filter(conv);
+  };
+  if (!conv.kept) return suits();
+  const auto& [depth, height, width] = conv.window.axes;
+  const kernels::KeptForms::Key key = {
+      "suits Winograd",
+      {static_cast<int64_t>(conv.pass), conv.in_channels, conv.out_channels, conv.groups,
+       depth.size, height.size, height.stride, width.size, width.stride}};
+  const auto judge = [&](std::byte* verdict) { *verdict = std::byte{suits()}; };
+  return *conv.kept->find(key, 1, judge)->data() != std::byte{};
 }
 
 void convolve_by_winograd(const Piece& piece, const Tiling& tiling) {

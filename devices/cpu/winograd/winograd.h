@@ -6,10 +6,10 @@
 
 namespace spool::cpu::product {
 
-/// For the passes that have a filter. See guard.h.
-bool filter_hides_outliers(const Piece& piece, const Tiling& tiling);
+/// For the passes that have a filter: it is not wild and hides no outliers. See guard.h.
+bool filter_suits_winograd(const kernels::Conv& conv, const std::vector<Piece>& pieces);
 
-/// Needs a filter that is not wild and hides no outliers.
+/// Needs a filter that suits it.
 void convolve_by_winograd(const Piece& piece, const Tiling& tiling);
 
 }  // namespace spool::cpu::product

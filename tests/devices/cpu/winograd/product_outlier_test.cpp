@@ -121,7 +121,7 @@ kernels::Conv random_large_conv(Dice& dice, ConvPass pass) {
     default: break;
   }
   conv.relu = pass == ConvPass::forward && dice.flip();
-  conv.accumulate = pass == ConvPass::input_grad && dice.flip();
+  conv.accumulate = pass != ConvPass::filter_grad && dice.flip();
   return conv;
 }
 

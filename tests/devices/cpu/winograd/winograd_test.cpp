@@ -3,14 +3,18 @@
 #include <spool/runtime.h>
 
 #include "autograd/op/thread_state.h"
+#include "core/tensor_access.h"
 #include "devices/backend.h"
+#include "devices/cpu/parallel.h"
 #include "devices/cpu/winograd/transform.h"
+#include "devices/kept_forms.h"
 #include "tests/devices/cpu/product_cases.h"
+#include "tests/support/kernel_choice.h"
 
 namespace spool::testing {
 namespace {
 
-/// The bound that docs/cpu-kernels.md states.
+/// The bound that docs/winograd.md states.
 constexpr double winograd_error = 2e-5;
 
 struct TileShape {
@@ -83,7 +87,7 @@ TEST_CASE("every Winograd tile agrees with the portable convolution on random ge
         conv.in_channels = conv.groups * dice.one_of({2, 3, 8, 16, 19});
         conv.out_channels = conv.groups * dice.one_of({2, 8, 16, 21, 50});
         conv.relu = pass == kernels::ConvPass::forward && dice.one_in(2);
-        conv.accumulate = pass == kernels::ConvPass::input_grad && dice.one_in(2);
+        conv.accumulate = pass != kernels::ConvPass::filter_grad && dice.one_in(2);
         check_against_portable(forced_winograd(conv, down.tile, across.tile, dice.one_in(2)),
                                winograd_error);
       }
@@ -103,7 +107,7 @@ TEST_CASE("the pieces of a strided or 3-D convolution add up to the portable one
       conv.in_channels = conv.groups * dice.one_of({2, 3, 16, 19});
       conv.out_channels = conv.groups * dice.one_of({2, 8, 21});
       conv.relu = pass == kernels::ConvPass::forward && dice.one_in(2);
-      conv.accumulate = pass == kernels::ConvPass::input_grad && dice.one_in(2);
+      conv.accumulate = pass != kernels::ConvPass::filter_grad && dice.one_in(2);
       REQUIRE(cpu::product::splits_into_pieces(conv));
       check_against_portable(
           forced_winograd(conv, dice.between(3, 4), dice.between(3, 4), dice.one_in(2)),
@@ -138,13 +142,56 @@ TEST_CASE("large convolutions take Winograd's algorithm and stay within its erro
           same_conv(pass, 3, 17, 64, 48, 1, 7), same_conv(pass, 2, 18, 290, 24),
           same_conv(pass, 2, 8, 270, 280)}) {
       conv.relu = pass == kernels::ConvPass::forward;
-      conv.accumulate = pass == kernels::ConvPass::input_grad;
+      conv.accumulate = pass != kernels::ConvPass::filter_grad;
       CHECK(check_against_portable(ProductCase(conv, true), winograd_error) == Paths{"winograd"});
     }
   }
 }
 
-// With --success, this prints the figures of docs/cpu-kernels.md.
+TEST_CASE("a kept filter is transformed and judged once" * doctest::test_suite("full size")) {
+  for (const kernels::ConvPass pass : {kernels::ConvPass::forward, kernels::ConvPass::input_grad}) {
+    kernels::Conv grouped = same_conv(pass, 2, 18, 64, 64);
+    grouped.groups = 2;
+    kernels::Conv strided = same_conv(pass, 2, 1, 48, 48);
+    for (const int axis : {1, 2}) strided.window.axes[axis] = window_axis(24, 6, 2, 1, 2, 2);
+    for (kernels::Conv conv :
+         {same_conv(pass, 2, 24, 35, 48), same_conv(pass, 1, 12, 270, 72), grouped, strided}) {
+      kernels::KeptForms kept(int64_t{1} << 24);
+      conv.kept = &kept;
+      conv.relu = pass == kernels::ConvPass::forward;
+      conv.accumulate = true;
+      const ProductCase product(conv, true);
+      INFO(product.description());
+      const Tensor exact = product.exact();
+      for_each_vector_target([&] {
+        const ProductResult first = product.run();
+        CHECK(first.path == "winograd");
+        CHECK(relative_error(first.values, exact) <= winograd_error);
+        // A scan would reject these weights, and a transform would spread them.
+        ProductCase spoilt(conv, true);
+        std::fill_n(static_cast<float*>(detail::TensorAccess::writable(spoilt.b)), spoilt.b.numel(),
+                    NAN);
+        ProductResult again;
+        with_threads(3, [&] { again = spoilt.run(); });
+        CHECK(again.path == "winograd");
+        CHECK(has_same_bits(again.values, first.values));
+      });
+    }
+  }
+}
+
+TEST_CASE("a thread that works alone takes Winograd's algorithm for a few small images") {
+  const cpu::WorkingAlone alone;
+  for (const kernels::ConvPass pass : conv_passes) {
+    for (kernels::Conv conv : {same_conv(pass, 2, 13, 16, 32), same_conv(pass, 7, 6, 32, 32)}) {
+      kernels::KeptForms kept(int64_t{1} << 20);
+      if (pass != kernels::ConvPass::filter_grad) conv.kept = &kept;
+      CHECK(check_against_portable(ProductCase(conv, true), winograd_error) == Paths{"winograd"});
+    }
+  }
+}
+
+// With --success, this prints the figures of docs/winograd.md.
 TEST_CASE("the error of typical layers" * doctest::test_suite("full size")) {
   for (const kernels::ConvPass pass : conv_passes) {
     for (const kernels::Conv& conv :
