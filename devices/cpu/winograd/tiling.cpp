@@ -73,9 +73,8 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
     columns.limit(panel_width);
   }
   Cut whole_depth = {inputs, inputs};
-  if (!WorkingAlone::is_on())
-    share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups,
-              static_cast<double>(tiling.points()) / kernels.lanes, 4 * least_task_work);
+  share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups,
+            static_cast<double>(tiling.points()) / kernels.lanes, 4 * least_task_work);
   return {.tiles = tiles.size,
           .inputs = rows.size,
           .outputs = columns.size,

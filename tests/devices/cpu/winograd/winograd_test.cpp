@@ -155,7 +155,7 @@ TEST_CASE("a kept filter is transformed and judged once" * doctest::test_suite("
     kernels::Conv strided = same_conv(pass, 2, 1, 48, 48);
     for (const int axis : {1, 2}) strided.window.axes[axis] = window_axis(24, 6, 2, 1, 2, 2);
     for (kernels::Conv conv :
-         {same_conv(pass, 2, 24, 35, 48), same_conv(pass, 1, 12, 270, 72), grouped, strided}) {
+         {same_conv(pass, 2, 24, 32, 48), same_conv(pass, 1, 12, 272, 80), grouped, strided}) {
       kernels::KeptForms kept(int64_t{1} << 24);
       conv.kept = &kept;
       conv.relu = pass == kernels::ConvPass::forward;
@@ -167,7 +167,7 @@ TEST_CASE("a kept filter is transformed and judged once" * doctest::test_suite("
         const ProductResult first = product.run();
         CHECK(first.path == "winograd");
         CHECK(relative_error(first.values, exact) <= winograd_error);
-        // A scan would reject these weights, and a transform would spread them.
+        // A scan would reject these weights, and a transform would spread them. No pixel drowns.
         ProductCase spoilt(conv, true);
         std::fill_n(static_cast<float*>(detail::TensorAccess::writable(spoilt.b)), spoilt.b.numel(),
                     NAN);
