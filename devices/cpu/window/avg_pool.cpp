@@ -22,7 +22,9 @@ std::vector<int64_t> counted_taps(const kernels::WindowAxis& axis, bool count_pa
 }
 
 template <class T>
-void write_average_factors(const kernels::AvgPool& pool, double scale, T* factors) {
+std::vector<T> average_factors(const kernels::AvgPool& pool, double scale) {
+  std::vector<T> factors;
+  factors.reserve(pool.window.output_pixels());
   const auto counts = [&](int axis) {
     return counted_taps(pool.window.axes[axis], pool.count_padding);
   };
@@ -32,10 +34,11 @@ void write_average_factors(const kernels::AvgPool& pool, double scale, T* factor
     for (const int64_t row : rows) {
       for (const int64_t column : columns) {
         const auto divisor = static_cast<T>(plane * row * column);
-        *factors++ = pool.adjoint ? 1 / divisor : divisor * static_cast<T>(scale);
+        factors.push_back(pool.adjoint ? 1 / divisor : divisor * static_cast<T>(scale));
       }
     }
   }
+  return factors;
 }
 
 /// Whether one window covers each whole image, and is large enough to be worth a reduction.
@@ -71,15 +74,15 @@ kernels::Path run_tuned(const kernels::AvgPool& pool) {
   if (!routines) return kernels::declined;
   if (is_global(pool.window)) return run_global_average(pool);
   if (!Stencil::suits_sums(pool.window)) return kernels::declined;
-  const WindowPass pass(pool.window,
-                        pool.adjoint ? Stencil::Target::input : Stencil::Target::output, pool.dtype,
-                        pool.channels);
+  const auto pass = WindowPass::of_pool(
+      pool.window, pool.adjoint ? Stencil::Target::input : Stencil::Target::output, pool.dtype,
+      pool.channels);
   detail::visit_float(pool.dtype, [&]<class T>(T) {
-    const detail::Scratch<T> factors(pool.window.output_pixels());
     const double scale = kernels::overflow_guard(pool.window.taps());
-    write_average_factors(pool, scale, factors.data());
+    const auto factors = remembered(pool.window, {pool.adjoint, pool.count_padding},
+                                    [&] { return average_factors<T>(pool, scale); });
     pass.run(pool.adjoint ? routines->average_adjoint : routines->average,
-             AverageJob{pass.job(pool.from, pool.to), factors.data(), scale});
+             AverageJob{pass.job(pool.from, pool.to), factors->data(), scale});
   });
   return "stencil";
 }

@@ -25,8 +25,8 @@ HWY_INLINE void store_winners(const MaxJob& job, Lanes lanes, Vector<Word<T>> wi
 
 /// One vector of one output, by the full rules for NaN.
 template <class T>
-HWY_NOINLINE void careful_max(const MaxJob& job, std::span<const Stencil::Tap> taps, int64_t source,
-                              int64_t target, int64_t channel) {
+void careful_max(const MaxJob& job, ListedTaps taps, int64_t source, int64_t target,
+                 int64_t channel) {
   const Tag<T> d;
   const Tag<Word<T>> words;
   const FirstLanes lanes{HWY_MIN(lane_count<T>, job.channels - channel)};
@@ -45,22 +45,36 @@ HWY_NOINLINE void careful_max(const MaxJob& job, std::span<const Stencil::Tap> t
   if (job.winners) store_winners<T>(job, lanes, winner, target);
 }
 
-/// One comparison for each tap is right unless a lane meets nothing but NaN and -inf, or a NaN
-/// that is to win. Those blocks go to `careful_max`.
 template <class T>
+HWY_NOINLINE void careful_max_groups(const MaxJob& job, int64_t begin, int64_t end) {
+  Stencil::Cursor at(*job.stencil, begin);
+  for (int64_t group = begin; group < end; ++group, at.advance()) {
+    for (auto walk = GroupWalk<T>::of(job, at, 0); walk.rows > 0; walk.leave_row(job)) {
+      for (int64_t pixel = 0; pixel < walk.pixels; ++pixel) {
+        for (int64_t c = 0; c < job.channels; c += lane_count<T>) {
+          const auto block = walk.template block<1, 1>(job.channels, at.taps(), pixel, c);
+          careful_max<T>(job, block.taps, block.first_source, block.first_target, c);
+        }
+      }
+    }
+  }
+}
+
+/// One comparison for each tap is right unless a lane starts with a NaN, or meets one that is to
+/// win. A stretch of groups whose sum shows such a NaN is done again with care.
+template <class T, bool keeps_winners>
 void max_groups(const MaxJob& shared, int64_t begin, int64_t end) {
-  const MaxJob job = shared;
   const Tag<T> d;
   const Tag<Word<T>> words;
-  const auto lowest = hn::Set(d, -std::numeric_limits<T>::infinity());
-  const auto pool = [&]<class Block>(const Block& block, int64_t, int64_t) SPOOL_SIMD_LAMBDA {
+  const auto pool = [&]<class Block>(const MaxJob& job, const Block& block, int64_t,
+                                     int64_t) SPOOL_SIMD_LAMBDA {
     Vector<T> best[Block::size];
     Vector<Word<T>> winner[Block::size];
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
-      best[i] = lowest;
-      winner[i] = hn::Zero(words);
+      best[i] = block.read(block.tap_start(job.from, block.taps.front()), i);
+      winner[i] = hn::Set(words, block.taps.front().number);
     }
-    for (const Stencil::Tap& tap : block.taps) {
+    for_each_tap<1>(block.taps, [&](const Stencil::Tap& tap) SPOOL_SIMD_LAMBDA {
       const T* x = block.tap_start(job.from, tap);
       const auto number = hn::Set(words, tap.number);
       SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
@@ -68,45 +82,43 @@ void max_groups(const MaxJob& shared, int64_t begin, int64_t end) {
         winner[i] = hn::IfThenElse(hn::RebindMask(words, hn::Gt(v, best[i])), number, winner[i]);
         best[i] = raised(best[i], v);
       }
+    });
+
+    SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
+      block.store(job, i, best[i]);
+      if (keeps_winners) store_winners<T>(job, block.lanes, winner[i], block.target(i));
     }
 
-    auto least = best[0];
-    SPOOL_UNROLL for (int i = 1; i < Block::size; ++i) least = hn::Min(least, best[i]);
-    if (job.propagate_nans) {
-      auto total = hn::Zero(d);
-      for (const Stencil::Tap& tap : block.taps) {
+    auto total = best[0];
+    SPOOL_UNROLL for (int i = 1; i < Block::size; ++i) total = hn::Add(total, best[i]);
+    if (HWY_UNLIKELY(job.propagate_nans)) {
+      for_each_tap<1>(block.taps, [&](const Stencil::Tap& tap) SPOOL_SIMD_LAMBDA {
         const T* x = block.tap_start(job.from, tap);
         auto of_tap = block.read(x, 0);
         SPOOL_UNROLL for (int i = 1; i < Block::size; ++i) of_tap =
             hn::Add(of_tap, block.read(x, i));
         total = hn::Add(total, of_tap);
-      }
-      least = hn::IfThenElse(hn::IsNaN(total), lowest, least);
+      });
     }
-    if (HWY_UNLIKELY(!hn::AllFalse(d, hn::Eq(least, lowest)))) {
-      for (int i = 0; i < Block::size; ++i) {
-        careful_max<T>(shared, block.taps, block.first_source + block.within_tap(i),
-                       block.target(i), block.channel(i));
-      }
-      return;
-    }
-    SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) block.store(job, i, best[i]);
-    if (!job.winners) return;
-    SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
-      store_winners<T>(job, block.lanes, winner[i], block.target(i));
-    }
+    return total;
   };
-  for_each_block<T, false>(job, begin, end, pool);
+  constexpr int64_t stretch = 128;
+  for (int64_t first = begin; first < end; first += stretch) {
+    const int64_t last = HWY_MIN(first + stretch, end);
+    if (!hn::AllFalse(d, hn::IsNaN(for_each_block<T, false>(shared, first, last, pool)))) {
+      careful_max_groups<T>(shared, first, last);
+    }
+  }
 }
 
 template <class T>
 void route_groups(const RouteJob& shared, int64_t begin, int64_t end) {
-  const RouteJob job = shared;
   const Tag<T> d;
-  const auto route = [&]<class Block>(const Block& block, int64_t, int64_t) SPOOL_SIMD_LAMBDA {
+  const auto route = [&]<class Block>(const RouteJob& job, const Block& block, int64_t,
+                                      int64_t) SPOOL_SIMD_LAMBDA {
     Vector<T> sum[Block::size];
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) sum[i] = hn::Zero(d);
-    for (const Stencil::Tap& tap : block.taps) {
+    for_each_tap(block.taps, [&](const Stencil::Tap& tap) SPOOL_SIMD_LAMBDA {
       const T* dy = block.tap_start(job.from, tap);
       const auto* winners = block.template tap_start<uint8_t>(job.winners, tap);
       const auto number = hn::Set(Tag<Word<T>>(), tap.number);
@@ -118,12 +130,12 @@ void route_groups(const RouteJob& shared, int64_t begin, int64_t end) {
         const auto winner = HWY_LIKELY(has_room) ? load_bytes<T>(AllLanes{}, bytes)
                                                  : load_bytes<T>(block.lanes, bytes);
         const auto won = hn::RebindMask(d, hn::Eq(winner, number));
-        sum[i] = hn::Add(sum[i], hn::IfThenElseZero(won, block.read(dy, i)));
+        sum[i] = hn::IfThenElse(won, hn::Add(sum[i], block.read(dy, i)), sum[i]);
       }
-    }
+    });
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) block.store(job, i, sum[i]);
   };
-  for_each_block<T, false>(job, begin, end, route);
+  for_each_block<T, false>(shared, begin, end, route);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

@@ -95,9 +95,11 @@ void translate_pixel(const kernels::WinnerIndex& translation, const int64_t* off
 kernels::Path run_tuned(const kernels::MaxPool& pool) {
   const WindowRoutines* routines = window_routines(pool.dtype);
   if (!routines || !Stencil::suits(pool.window)) return kernels::declined;
-  const WindowPass pass(pool.window, Stencil::Target::output, pool.dtype, pool.channels);
-  pass.run(routines->max, MaxJob{pass.job(pool.x, pool.y), pool.propagate_nans, pool.winners,
-                                 has_wide_winners(pool.window)});
+  const auto pass =
+      WindowPass::of_pool(pool.window, Stencil::Target::output, pool.dtype, pool.channels);
+  pass.run(pool.winners ? routines->max_with_winners : routines->max,
+           MaxJob{pass.job(pool.x, pool.y), pool.propagate_nans, pool.winners,
+                  has_wide_winners(pool.window)});
   return "stencil";
 }
 
@@ -113,7 +115,8 @@ kernels::Path run_tuned(const kernels::WinnerRoute& route) {
     });
     return "scatter";
   }
-  const WindowPass pass(route.window, Stencil::Target::input, route.dtype, route.channels);
+  const auto pass =
+      WindowPass::of_pool(route.window, Stencil::Target::input, route.dtype, route.channels);
   const auto* winners = static_cast<const uint8_t*>(route.winners);
   const int64_t outputs = route.window.batch * route.window.output_pixels() * route.channels;
   pass.run(routines->route, RouteJob{pass.job(route.from, route.to), winners, winners + outputs});

@@ -32,17 +32,17 @@ bool Stencil::suits_sums(const kernels::Window& window) {
   return suits(window) && window.taps() <= most_summed_taps;
 }
 
-Stencil::Stencil(const kernels::Window& window, Target target)
+Stencil::Stencil(const kernels::Window& window, Target target, GroupSize largest)
     : axes_{plan_axis(window.axes[0], target), plan_axis(window.axes[1], target),
             plan_axis(window.axes[2], target)},
       targets_per_sample_(target == Target::output ? window.output_pixels()
                                                    : window.input_pixels()),
       sources_per_sample_(target == Target::output ? window.input_pixels()
                                                    : window.output_pixels()),
-      target_spacing_(target == Target::output ? 1 : window.axes[2].stride),
-      source_spacing_(target == Target::output ? window.axes[2].stride : 1),
       starts_{0} {
-  group_columns();
+  group_positions(axes_[0], 1);
+  group_positions(axes_[1], largest.rows);
+  group_positions(axes_[2], largest.columns);
   for (const Kind& plane : axes_[0].kinds) {
     for (const Kind& row : axes_[1].kinds) {
       for (const Kind& column : axes_[2].kinds) list_taps({plane, row, column});
@@ -55,6 +55,9 @@ Stencil::Axis Stencil::plan_axis(const kernels::WindowAxis& axis, Target target)
   const int64_t common = std::gcd(axis.stride, axis.dilation);
   Axis plan{.positions = std::vector<Position>(forward ? axis.output : axis.input),
             .kinds = {},
+            .groups = {},
+            .target_spacing = forward ? 1 : axis.stride,
+            .source_spacing = forward ? axis.stride : 1,
             .tap_step = forward ? 1 : -axis.stride / common,
             .source_step = forward ? axis.dilation : axis.dilation / common,
             .sources = forward ? axis.input : axis.output,
@@ -79,17 +82,18 @@ Stencil::Axis Stencil::plan_axis(const kernels::WindowAxis& axis, Target target)
   return plan;
 }
 
-void Stencil::group_columns() {
-  const std::vector<Position>& columns = axes_[2].positions;
-  std::vector<bool> taken(columns.size());
-  for (int64_t first = 0; first < std::ssize(columns); ++first) {
+void Stencil::group_positions(Axis& axis, int64_t longest) {
+  const std::vector<Position>& positions = axis.positions;
+  std::vector<bool> taken(positions.size());
+  for (int64_t first = 0; first < std::ssize(positions); ++first) {
     if (taken[first]) continue;
-    bool is_full = first + (full_group - 1) * target_spacing_ < std::ssize(columns);
-    for (int i = 1; is_full && i < full_group; ++i) {
-      is_full = columns[first + i * target_spacing_].kind == columns[first].kind;
+    Group group{first, positions[first], 0};
+    for (int64_t next = first; group.count < longest && next < std::ssize(positions) &&
+                               positions[next].kind == group.position.kind;
+         next += axis.target_spacing, ++group.count) {
+      taken[next] = true;
     }
-    for (int i = 1; is_full && i < full_group; ++i) taken[first + i * target_spacing_] = true;
-    groups_.push_back({first, columns[first], is_full});
+    axis.groups.push_back(group);
   }
 }
 

@@ -11,8 +11,8 @@ namespace spool::cpu {
 
 /// For each target pixel, the source pixels that it gathers, in row-major order and without those
 /// in the padding. A gradient gathers too, so no kernel needs a zero fill or a scatter. Pixels that
-/// meet the borders and the strides alike are of one kind, and share a list of taps. A row's pixels
-/// are visited in groups: `full_group` evenly spaced pixels of one kind, or else a single pixel.
+/// meet the borders and the strides alike are of one kind, and share a list of taps. Pixels are
+/// visited in groups, each a grid of evenly spaced pixels of one kind.
 class Stencil {
  public:
   /// Which of the window's two tensors is the target.
@@ -23,8 +23,15 @@ class Stencil {
     int64_t number;  ///< Row-major in the whole window.
   };
 
+  /// The most that a group may have. Several rows suit only tensors that are in cache.
+  struct GroupSize {
+    int64_t rows;
+    int64_t columns;
+  };
+
   class Cursor;
 
+  /// How many of a group's pixels may be worked on at once.
   static constexpr int full_group = 4;
 
   /// Whether the tables stay small.
@@ -32,17 +39,22 @@ class Stencil {
   /// Whether a plain sum of the taps also stays accurate.
   static bool suits_sums(const kernels::Window& window);
 
-  Stencil(const kernels::Window& window, Target target);
+  Stencil(const kernels::Window& window, Target target, GroupSize largest);
 
   int64_t targets_per_sample() const { return targets_per_sample_; }
   int64_t sources_per_sample() const { return sources_per_sample_; }
   int64_t groups_per_sample() const {
-    return std::ssize(axes_[0].positions) * std::ssize(axes_[1].positions) * std::ssize(groups_);
+    return std::ssize(axes_[0].groups) * std::ssize(axes_[1].groups) * std::ssize(axes_[2].groups);
   }
 
-  /// How many pixels apart a group's targets are, and their sources.
-  int64_t target_spacing() const { return target_spacing_; }
-  int64_t source_spacing() const { return source_spacing_; }
+  /// How many pixels apart a group's targets are along a row, and their sources.
+  int64_t target_spacing() const { return axes_[2].target_spacing; }
+  int64_t source_spacing() const { return axes_[2].source_spacing; }
+  /// The same from one of its rows to the next.
+  int64_t target_row_spacing() const {
+    return axes_[1].target_spacing * std::ssize(axes_[2].positions);
+  }
+  int64_t source_row_spacing() const { return axes_[1].source_spacing * axes_[2].sources; }
 
  private:
   struct Position {
@@ -61,12 +73,15 @@ class Stencil {
   struct Group {
     int64_t first_target;
     Position position;
-    bool is_full;
+    int64_t count;
   };
 
   struct Axis {
     std::vector<Position> positions;
     std::vector<Kind> kinds;
+    std::vector<Group> groups;
+    int64_t target_spacing;
+    int64_t source_spacing;
     int64_t tap_step;
     int64_t source_step;
     int64_t sources;
@@ -74,15 +89,12 @@ class Stencil {
   };
 
   static Axis plan_axis(const kernels::WindowAxis& axis, Target target);
-  void group_columns();
+  static void group_positions(Axis& axis, int64_t longest);
   void list_taps(const std::array<Kind, 3>& kinds);
 
   std::array<Axis, 3> axes_;
   int64_t targets_per_sample_;
   int64_t sources_per_sample_;
-  int64_t target_spacing_;
-  int64_t source_spacing_;
-  std::vector<Group> groups_;
   std::vector<Tap> taps_;
   /// Where in `taps_` each combination of kinds starts, and then where the last ends.
   std::vector<int64_t> starts_;
@@ -92,15 +104,16 @@ class Stencil {
 class Stencil::Cursor {
  public:
   Cursor(const Stencil& stencil, int64_t group) : stencil_(stencil) {
-    const int64_t rows = group / std::ssize(stencil.groups_);
+    const int64_t rows = group / length(2);
     row_ = rows % length(1);
     plane_ = rows / length(1) % length(0);
     sample_ = rows / length(1) / length(0);
     enter_row();
-    group_ += group % std::ssize(stencil.groups_);
+    group_ += group % length(2);
   }
 
-  bool is_full() const { return group_->is_full; }
+  int64_t rows() const { return stencil_.axes_[1].groups[row_].count; }
+  int64_t columns() const { return group_->count; }
 
   /// The group's first target pixel, and the first source pixel that it reads.
   int64_t target_in_sample() const { return row_target_ + group_->first_target; }
@@ -116,7 +129,7 @@ class Stencil::Cursor {
   }
 
   void advance() {
-    if (group_++ != &stencil_.groups_.back()) return;
+    if (group_++ != &stencil_.axes_[2].groups.back()) return;
     if (++row_ == length(1)) {
       row_ = 0;
       if (++plane_ == length(0)) {
@@ -128,17 +141,18 @@ class Stencil::Cursor {
   }
 
  private:
-  int64_t length(int axis) const { return std::ssize(stencil_.axes_[axis].positions); }
+  int64_t length(int axis) const { return std::ssize(stencil_.axes_[axis].groups); }
 
   void enter_row() {
     const auto& [depth, height, width] = stencil_.axes_;
     const Position& plane = depth.positions[plane_];
-    const Position& row = height.positions[row_];
-    row_target_ = (plane_ * length(1) + row_) * length(2);
+    const Position& row = height.groups[row_].position;
+    row_target_ = (plane_ * std::ssize(height.positions) + height.groups[row_].first_target) *
+                  std::ssize(width.positions);
     row_source_ = (plane.first_source * height.sources + row.first_source) * width.sources;
     row_starts_ = stencil_.starts_.data() +
                   (plane.kind * height.kinds.size() + row.kind) * width.kinds.size();
-    group_ = stencil_.groups_.data();
+    group_ = width.groups.data();
   }
 
   const Stencil& stencil_;

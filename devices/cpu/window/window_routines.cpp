@@ -1,6 +1,7 @@
 #include "devices/cpu/window/window_routines.h"
 
-#include <limits>
+#include <cmath>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/window/window_routines.cpp"
@@ -16,13 +17,9 @@
 
 namespace spool::cpu::HWY_NAMESPACE {
 template <class T>
-constexpr WindowRoutines window_routines_of{lane_count<T>,
-                                            max_groups<T>,
-                                            route_groups<T>,
-                                            average_groups<T>,
-                                            average_adjoint_groups<T>,
-                                            depthwise_groups<T>,
-                                            filter_grad_groups<T>};
+constexpr WindowRoutines window_routines_of{
+    lane_count<T>,     max_groups<T, false>,      max_groups<T, true>, route_groups<T>,
+    average_groups<T>, average_adjoint_groups<T>, depthwise_groups<T>, filter_grad_groups<T>};
 }  // namespace spool::cpu::HWY_NAMESPACE
 #endif
 

@@ -9,7 +9,7 @@ namespace spool::cpu {
 /// source is also asked for in plain order, somewhat before the gather gets there.
 struct ReadAhead {
   int64_t lead = 0;  ///< In bytes.
-  double pace = 0;   ///< Source bytes for each target element, or 0 for no reading ahead.
+  double pace = 0;   ///< Source bytes for each target pixel, or 0 for no reading ahead.
 };
 
 /// A gather from one channels-last tensor into another.
@@ -69,6 +69,7 @@ struct WindowRoutines {
 
   int64_t lanes;
   Routine<MaxJob> max;
+  Routine<MaxJob> max_with_winners;
   Routine<RouteJob> route;
   Routine<AverageJob> average;
   Routine<AverageJob> average_adjoint;

@@ -8,12 +8,12 @@ template <class T, class Block, class Weight>
 HWY_INLINE void sum_taps(const StencilJob& job, const Block& block, const Weight& weight,
                          Vector<T>* sum) {
   SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) sum[i] = hn::Zero(Tag<T>());
-  for (const Stencil::Tap& tap : block.taps) {
+  for_each_tap(block.taps, [&](const Stencil::Tap& tap) SPOOL_SIMD_LAMBDA {
     const T* from = block.tap_start(job.from, tap);
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
       sum[i] = hn::MulAdd(block.read(from, i), weight(tap, i), sum[i]);
     }
-  }
+  });
 }
 
 /// Stores `finish(sum, i)` for each of those sums.
@@ -27,9 +27,9 @@ HWY_INLINE void store_sums(const StencilJob& job, const Block& block, const Weig
 
 template <class T>
 void average_groups(const AverageJob& shared, int64_t begin, int64_t end) {
-  const AverageJob job = shared;
-  const auto scale = hn::Set(Tag<T>(), static_cast<T>(job.scale));
-  const auto average = [&](const auto& block, int64_t, int64_t target) SPOOL_SIMD_LAMBDA {
+  const auto average = [&](const AverageJob& job, const auto& block, int64_t,
+                           int64_t target) SPOOL_SIMD_LAMBDA {
+    const auto scale = hn::Set(Tag<T>(), static_cast<T>(job.scale));
     const T* divisors = static_cast<const T*>(job.factors) + target;
     store_sums<T>(
         job, block, [&](const Stencil::Tap&, int) SPOOL_SIMD_LAMBDA { return scale; },
@@ -37,13 +37,13 @@ void average_groups(const AverageJob& shared, int64_t begin, int64_t end) {
           return hn::Div(sum, hn::Set(Tag<T>(), divisors[i / block.vectors]));
         });
   };
-  for_each_block<T, false>(job, begin, end, average);
+  for_each_block<T, false>(shared, begin, end, average);
 }
 
 template <class T>
 void average_adjoint_groups(const AverageJob& shared, int64_t begin, int64_t end) {
-  const AverageJob job = shared;
-  const auto spread = [&](const auto& block, int64_t source, int64_t) SPOOL_SIMD_LAMBDA {
+  const auto spread = [&](const AverageJob& job, const auto& block, int64_t source,
+                          int64_t) SPOOL_SIMD_LAMBDA {
     const T* shares = static_cast<const T*>(job.factors) + source;
     store_sums<T>(
         job, block,
@@ -51,7 +51,7 @@ void average_adjoint_groups(const AverageJob& shared, int64_t begin, int64_t end
             SPOOL_SIMD_LAMBDA { return hn::Set(Tag<T>(), shares[tap.offset + i / block.vectors]); },
         [](Vector<T> sum, int) SPOOL_SIMD_LAMBDA { return sum; });
   };
-  for_each_block<T, false>(job, begin, end, spread);
+  for_each_block<T, false>(shared, begin, end, spread);
 }
 
 /// Swaps each lane c with lane c ^ `pairing`.
@@ -65,8 +65,8 @@ HWY_INLINE auto partner_lanes(int64_t pairing) {
 /// Serves the forward pass and the input gradient, which differ only in their stencil and filter.
 template <class T>
 void depthwise_groups(const DepthwiseJob& shared, int64_t begin, int64_t end) {
-  const DepthwiseJob job = shared;
-  const auto convolve = [&]<class Block>(const Block& block, int64_t, int64_t) SPOOL_SIMD_LAMBDA {
+  const auto convolve = [&]<class Block>(const DepthwiseJob& job, const Block& block, int64_t,
+                                         int64_t) SPOOL_SIMD_LAMBDA {
     const T* filter = static_cast<const T*>(job.filter) + block.first_channel;
     const auto weight = [&](const Stencil::Tap& tap, int i) SPOOL_SIMD_LAMBDA {
       return block.load(filter + tap.number * job.channels, block.across(i));
@@ -88,44 +88,44 @@ void depthwise_groups(const DepthwiseJob& shared, int64_t begin, int64_t end) {
       block.store(job, i, job.relu ? relu(sum[i]) : sum[i]);
     }
   };
-  for_each_block<T, true>(job, begin, end, convolve);
+  for_each_block<T, true>(shared, begin, end, convolve);
 }
 
 template <class T>
 void filter_grad_groups(const FilterGradJob& shared, int64_t begin, int64_t end) {
-  const FilterGradJob job = shared;
   const Tag<T> d;
-  const int64_t lead = prefetch_distance + Stencil::full_group * job.channels * sizeof(T);
-  const auto add = [&]<class Block>(const Block& block, int64_t, int64_t) SPOOL_SIMD_LAMBDA {
-    Vector<T> dy[Block::size];
-    SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
-      dy[i] = block.load(job.dy, block.target(i));
-      if (block.across(i) * sizeof(T) % cache_line == 0) {
-        prefetch(job.dy, block.target(i) * sizeof(T) + lead);
-      }
-    }
-    T* filter = static_cast<T*>(job.to) + block.first_channel;
-    for (int64_t pairing = 0;; filter += job.pairings.step) {
-      for (const Stencil::Tap& tap : block.taps) {
-        const T* x = block.tap_start(job.from, tap);
-        T* totals = filter + tap.number * job.padded_channels;
-        SPOOL_UNROLL for (int v = 0; v < Block::vectors; ++v) {
-          T* total = totals + block.across(v);
-          auto sum = hn::LoadU(d, total);
-          SPOOL_UNROLL for (int i = v; i < Block::size; i += Block::vectors) {
-            sum = hn::MulAdd(block.read(x, i), dy[i], sum);
-          }
-          hn::StoreU(sum, d, total);
-        }
-      }
-      if (++pairing == job.pairings.count) break;
-      // The lanes are those of the pairing before.
-      const auto partners = partner_lanes<T>(pairing ^ (pairing - 1));
-      SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) dy[i] =
-          hn::TableLookupLanes(dy[i], partners);
-    }
-  };
-  for_each_block<T, true>(job, begin, end, add);
+  const int64_t lead = prefetch_distance + Stencil::full_group * shared.channels * sizeof(T);
+  const auto add = [&]<class Block>(const FilterGradJob& job, const Block& block, int64_t, int64_t)
+                       SPOOL_SIMD_LAMBDA {
+                         Vector<T> dy[Block::size];
+                         SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
+                           dy[i] = block.load(job.dy, block.target(i));
+                           if (block.across(i) * sizeof(T) % cache_line == 0) {
+                             prefetch(job.dy, block.target(i) * sizeof(T) + lead);
+                           }
+                         }
+                         T* filter = static_cast<T*>(job.to) + block.first_channel;
+                         for (int64_t pairing = 0;; filter += job.pairings.step) {
+                           for (const Stencil::Tap& tap : block.taps) {
+                             const T* x = block.tap_start(job.from, tap);
+                             T* totals = filter + tap.number * job.padded_channels;
+                             SPOOL_UNROLL for (int v = 0; v < Block::vectors; ++v) {
+                               T* total = totals + block.across(v);
+                               auto sum = hn::LoadU(d, total);
+                               SPOOL_UNROLL for (int i = v; i < Block::size; i += Block::vectors) {
+                                 sum = hn::MulAdd(block.read(x, i), dy[i], sum);
+                               }
+                               hn::StoreU(sum, d, total);
+                             }
+                           }
+                           if (++pairing == job.pairings.count) break;
+                           // The lanes are those of the pairing before.
+                           const auto partners = partner_lanes<T>(pairing ^ (pairing - 1));
+                           SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) dy[i] =
+                               hn::TableLookupLanes(dy[i], partners);
+                         }
+                       };
+  for_each_block<T, true>(shared, begin, end, add);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

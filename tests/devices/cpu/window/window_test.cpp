@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "devices/cpu/parallel.h"
 #include "tests/devices/cpu/stream_check.h"
 
 namespace spool::testing {
@@ -118,6 +119,29 @@ TEST_CASE("tuned max pools keep the rules for NaN and infinity in 1 to 17 channe
   }
 }
 
+TEST_CASE("a tuned max pool finds a lone NaN anywhere in long rows") {
+  const Shape shape = {2, 70, 150, 3};
+  const Tensor x = tensor_of_ties(shape, 1);
+  for (const int64_t place : {int64_t{0}, int64_t{30001}, shape.numel() - 1}) {
+    const Tensor spoilt = where(equal(reshape(arange(shape.numel()), shape), place), NAN, x);
+    for (const Nans nans : {Nans::skip, Nans::propagate}) {
+      check_against_portable(max_pool_with({.window = 2, .strides = 1, .nans = nans}), {spoilt},
+                             "stencil", exactly);
+    }
+  }
+}
+
+TEST_CASE("pools that differ in one setting do not share their tables") {
+  const Tensor x = random_tensor({1, 7, 7, 48}, 1);
+  for (const bool count_padding : {false, true, false}) {
+    for (const int64_t stride : {1, 2}) {
+      const PoolOptions options = {
+          .window = 3, .strides = stride, .padding = Padding::same, .count_padding = count_padding};
+      check_against_portable(avg_pool_with(options), {x}, "stencil", default_tolerance(DType::f32));
+    }
+  }
+}
+
 TEST_CASE("tuned average pools match the portable ones on random windows") {
   Dice dice(3);
   for (int round = 0; round < 120; ++round) {
@@ -129,6 +153,24 @@ TEST_CASE("tuned average pools match the portable ones on random windows") {
     check_against_portable(avg_pool_with(window.options),
                            {random_tensor(window.input, round, dtype)}, "stencil",
                            default_tolerance(dtype));
+  }
+}
+
+TEST_CASE("a thread that works alone gets the same bits from its pools") {
+  Dice dice(9);
+  for (int round = 0; round < 100; ++round) {
+    RandomWindow window(dice);
+    window.options.nans = dice.flip() ? Nans::skip : Nans::propagate;
+    INFO(window.text());
+    const Tensor values = random_tensor(window.input, round, dice.flip() ? DType::f32 : DType::f64);
+    const bool averages = round % 2 == 0;
+    const Function pool = (averages ? avg_pool_with : max_pool_with)(window.options);
+    const Tensor x = round % 4 == 1 ? where(values < -0.9, NAN, values) : values;
+    const std::vector<Tensor> expected = values_and_gradients(pool, {x});
+    const cpu::WorkingAlone alone;
+    const std::vector<Tensor> actual = values_and_gradients(pool, {x});
+    CHECK(has_same_bits(actual[0], expected[0]));
+    CHECK(has_same_bits(actual[1], expected[1]));
   }
 }
 
