@@ -29,15 +29,17 @@ HWY_INLINE Integers all_integers(int32_t value) { return hn::Set(Tag<int32_t>(),
 HWY_INLINE Integers bits_of(Floats x) { return hn::BitCast(Tag<int32_t>(), x); }
 HWY_INLINE Floats from_bits(Integers bits) { return hn::BitCast(Tag<float>(), bits); }
 
-/// Beyond this size, silu, gelu and their slopes have reached their limits. It stands in for an
-/// infinity that a factor of 0 would turn into NaN.
+/// Beyond this size, silu and its slope have reached their limits. It stands in for an infinity
+/// that a factor of 0 would turn into NaN.
 inline constexpr float saturated = 200;
 
-/// These keep a NaN.
+/// These keep a NaN, which x86's own instructions do for their second operand.
 HWY_INLINE Floats at_least(Floats x, float limit) {
+  if (HWY_ARCH_X86) return hn::Max(all(limit), x);
   return hn::IfThenElse(hn::Lt(x, all(limit)), all(limit), x);
 }
 HWY_INLINE Floats at_most(Floats x, float limit) {
+  if (HWY_ARCH_X86) return hn::Min(all(limit), x);
   return hn::IfThenElse(hn::Gt(x, all(limit)), all(limit), x);
 }
 
@@ -151,19 +153,26 @@ HWY_INLINE Floats tail_ratio(Floats a) {
                     0.0811409801F, 0.0739486963F, 0.0950873941F, 0.099545598F, 0.0997450873F));
 }
 
-/// `factor` times exp(-a^2 / 2), for an `a` that is not negative.
+/// From here on, exp(-a^2 / 2) is too small for a float.
+inline constexpr float bell_end = 14.6F;
+
+/// `factor` times exp(-a^2 / 2), for an `a` from 0 to `bell_end`.
 HWY_INLINE Floats bell(Floats a, Floats factor) {
-  const auto vanishes = hn::Gt(a, all(14.6F));
-  a = hn::IfThenZeroElse(vanishes, a);
-  // The square of a's first twelve bits is exact.
-  const Floats head = from_bits(hn::And(bits_of(a), all_integers(-4096)));
-  const Floats rest = hn::Mul(hn::Sub(a, head), hn::Add(a, head));
-  const Exponential e =
-      Exponential::of(hn::Mul(hn::Mul(head, head), all(-0.5F)), hn::Mul(rest, all(-0.5F)));
-  return e.times(hn::Mul(factor, hn::IfThenZeroElse(vanishes, all(1))));
+  // The power of two is raised by 2^64 at first, so that only the last product can underflow.
+  const Floats shifter = all(12582912.0F + 127 + 64);
+  const Floats half = hn::Mul(a, all(-0.5F));
+  const Floats shifted = hn::MulAdd(hn::Mul(half, a), all(1.44269504F), shifter);
+  const Floats n = hn::Sub(shifted, shifter);
+  // A fused multiply-add keeps every bit of the square.
+  const Floats r = hn::NegMulAdd(n, all(ln2_low), hn::MulAdd(half, a, hn::Mul(n, all(-ln2_high))));
+  const Floats near_one =
+      polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1.0F, 1.0F);
+  const Floats power =
+      hn::IfThenElseZero(hn::Lt(a, all(bell_end)), from_bits(hn::ShiftLeft<23>(bits_of(shifted))));
+  return hn::Mul(hn::Mul(hn::Mul(factor, power), near_one), all(0x1p-64F));
 }
 
-/// `factor` times the chance that a standard normal number exceeds `a`, which is not negative.
+/// `factor` times the chance that a standard normal number exceeds such an `a`.
 HWY_INLINE Floats normal_tail(Floats a, Floats factor) {
   return bell(a, hn::Mul(factor, tail_ratio(a)));
 }
@@ -179,14 +188,12 @@ HWY_INLINE Floats erf(Floats x) {
 }
 
 HWY_INLINE Floats gelu(Floats x) {
-  const auto negative = hn::Lt(x, all(0));
-  const Floats tail =
-      normal_tail(hn::Abs(x), hn::IfThenElse(negative, at_least(x, -saturated), all(1)));
-  return hn::IfThenElse(negative, tail, hn::Mul(x, hn::Sub(all(1), tail)));
+  const Floats a = at_most(hn::Abs(x), bell_end);
+  return hn::CopySign(hn::Sub(at_least(x, 0), normal_tail(a, a)), x);
 }
 
 HWY_INLINE Floats gelu_slope(Floats x) {
-  const Floats a = at_most(hn::Abs(x), saturated);
+  const Floats a = at_most(hn::Abs(x), bell_end);
   const Floats at_negative = bell(a, hn::NegMulAdd(a, all(0.398942280F), tail_ratio(a)));
   return hn::IfThenElse(hn::Lt(x, all(0)), at_negative, hn::Sub(all(1), at_negative));
 }
