@@ -142,7 +142,12 @@ kernels::Path run_tuned(const kernels::Copy& unordered) {
               [&](const TileInput& x, const TileOutput& y) { copy_byte_rows(x, y, copy.dtype); });
     return "rows";
   }
-  const bool stream = outgrows_cache(2 * copy.walk.count() * size_of(copy.dtype));
+  // What a broadcast repeats is read once.
+  int64_t read = 1;
+  for (int axis = 0; axis < copy.walk.rank; ++axis) {
+    if (copy.walk.strides[axis][source] != 0) read *= copy.walk.dims[axis];
+  }
+  const bool stream = outgrows_cache((read + copy.walk.count()) * size_of(copy.dtype));
   if (x_stride != 0 && x_stride != 1) {
     for (int axis = 0; axis < copy.walk.rank - 1; ++axis) {
       if (copy.walk.strides[axis][0] != 1) continue;
