@@ -57,6 +57,10 @@ using PointerToOneOf = std::variant<const Descriptors*...>;
 using Kernel = PointerToOneOf<void SPOOL_KERNEL_TYPES(SPOOL_ROW)>;
 #undef SPOOL_ROW
 
+/// The descriptors of devices/shortcuts.h.
+using Shortcut =
+    std::variant<const struct LayerNorm*, const struct LayerNormGrad*, const struct SumOfProducts*>;
+
 /// Names the code that ran a kernel, such as "portable" or "winograd". A string literal.
 using Path = const char*;
 /// What a tuned kernel returns for a case that it leaves to the portable one.
@@ -80,6 +84,7 @@ class Backend {
   virtual Path run(Kernel kernel) = 0;
   /// Runs copies of one dtype in a single pass, if that is faster than one after another.
   virtual Path run_together(const std::vector<Copy>& /*copies*/) { return declined; }
+  virtual Path run_shortcut(Shortcut /*shortcut*/) { return declined; }
   virtual void synchronize() = 0;
 };
 

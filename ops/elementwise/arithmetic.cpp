@@ -1,6 +1,8 @@
 // Arithmetic on two broadcast operands.
 #include <spool/tape.h>
 
+#include "autograd/tape/sweep.h"
+#include "devices/shortcuts.h"
 #include "ops/elementwise/binary_op.h"
 #include "ops/shared/families.h"
 
@@ -18,13 +20,64 @@ struct SubOp : BinaryOp<SubOp, BinaryFn::sub> {
   }
 };
 
+Tensor times_factor(Tensor dy, const Tensor& factor, bool is_constant) {
+  // A constant 0 is a mask. Where both factors vary, as in sqrt(x * x), infinity times 0 is open.
+  return is_constant ? masked_mul(std::move(dy), factor) : mul_or_zero(std::move(dy), factor);
+}
+
+/// The gradient of a broadcast factor of `shape`, from dy and the other factor. Their products are
+/// summed while they are in cache.
+struct MulGradOp {
+  static constexpr const char* name = "mul_grad";
+  Shape shape;
+  bool other_is_constant;
+  SPOOL_ATTRIBUTES(shape, other_is_constant);
+
+  /// Those of the sum, if it runs over neighbouring axes in slices that fit a cache. Else empty.
+  kernels::AxisExtents extents(const Tensor& dy) const {
+    const kernels::Walk<1> walk = kernels::broadcast_walk(dy.shape(), shape);
+    if (walk.rank < 2 || walk.rank > 3 || walk.strides[1][0] != 0) return {0};
+    const int64_t inner = walk.rank == 3 ? walk.dims[2] : 1;
+    return {walk.dims[1] * inner <= 1 << 17 ? walk.dims[0] : 0, walk.dims[1], inner};
+  }
+
+  TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), shape); }
+
+  void forward(Forward& call) const {
+    const Tensor& dy = call.input(0);
+    const kernels::SumOfProducts sum{
+        other_is_constant ? BinaryFn::masked_mul : BinaryFn::mul_or_zero,
+        dy.dtype(),
+        extents(dy),
+        data_of(dy),
+        data_of(call.input(1)),
+        call.output_data()};
+    if (!kernels::try_launch(call.device(), sum)) call.set_output(0, plain(dy, call.input(1)));
+  }
+
+  void save(Save& call) const { call.all_inputs(); }
+
+  void backward(Backward& call) const {
+    backward_through(call, [&](const std::vector<Tensor>& inputs) {
+      return std::vector{plain(inputs[0], inputs[1])};
+    });
+  }
+
+  Tensor plain(const Tensor& dy, const Tensor& other) const {
+    return sum_to(times_factor(dy, other, other_is_constant), shape);
+  }
+};
+
 struct MulOp : BinaryOp<MulOp, BinaryFn::mul> {
   void save(Save& call) const { save_other_factor(call); }
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& other = call.input(1 - input);
-    // A constant 0 is a mask. Where both factors vary, as in sqrt(x * x), infinity times 0 is open.
-    return call.wants(1 - input) ? mul_or_zero(std::move(dy), other)
-                                 : masked_mul(std::move(dy), other);
+    const Shape& shape = call.input_spec(input).shape;
+    if (shape != dy.shape() && other.shape() == dy.shape() && dy.device().is_cpu()) {
+      const MulGradOp summed{shape, !call.wants(1 - input)};
+      if (summed.extents(dy).count() > 0) return apply_op(summed, std::move(dy), other);
+    }
+    return times_factor(std::move(dy), other, !call.wants(1 - input));
   }
 };
 
@@ -118,8 +171,8 @@ struct TiesOp : BinaryOp<TiesOp, BinaryFn::ties> {
 }  // namespace
 
 OpTypes arithmetic_ops() {
-  return op_types<AddOp, SubOp, MulOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp, PowOp, Atan2Op,
-                  Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp>();
+  return op_types<AddOp, SubOp, MulOp, MulGradOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp,
+                  PowOp, Atan2Op, Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp>();
 }
 
 Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }

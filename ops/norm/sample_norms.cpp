@@ -1,10 +1,14 @@
-// Layer norm and group norm: batch norm's kernels, with each run of a sample as a channel.
+// Layer norm and group norm: batch norm's kernels, with each run of a sample as a channel. On the
+// CPU, layer norm has kernels of its own for ordinary rows.
 #include <spool/arrange.h>
+#include <spool/transforms.h>
 
 #include "autograd/op/observer.h"
-#include "devices/kernels/walk.h"
+#include "autograd/tape/sweep.h"
+#include "devices/shortcuts.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/checks.h"
+#include "ops/shared/families.h"
 #include "ops/shared/matrix_shapes.h"
 
 namespace spool {
@@ -36,7 +40,89 @@ Tensor scale_and_shift(Tensor x, const Tensor& scale, const Tensor& bias, int ax
                               {.channel_axis = axis, .eps = 0});
 }
 
+/// What layer norm and its gradient share. Both take these inputs, and the gradient also dy.
+struct RowNormalization {
+  enum Input { x, scale, bias, dy };
+  double eps;
+  SPOOL_ATTRIBUTES(eps);
+
+  void save(Save& call) const { call.all_inputs(); }
+
+  kernels::LayerNorm kernel(const Forward& call, void* y) const {
+    const auto data = [&](Input input) { return detail::data_of(call.input(input)); };
+    const int64_t length = call.input(scale).numel();
+    return {call.input(x).dtype(),
+            call.input(x).numel() / length,
+            length,
+            eps,
+            data(x),
+            data(scale),
+            data(bias),
+            y};
+  }
+
+  Tensor as_batch_norms(const Tensor& values, const Tensor& scales, const Tensor& biases) const {
+    const int leading = values.rank() - scales.rank();
+    const int64_t samples = Shape(detail::leading_dims(values.shape(), leading)).numel();
+    Tensor rows = reshape(standardize_runs(values, samples, eps), {samples, scales.numel()});
+    return reshape(scale_and_shift(std::move(rows), flatten(scales), flatten(biases), 1),
+                   values.shape());
+  }
+};
+
+/// Gives dx, dscale and dbias.
+struct LayerNormGradOp : RowNormalization {
+  static constexpr const char* name = "layer_norm_grad";
+
+  std::array<TensorSpec, 3> infer(Inputs inputs) const {
+    return {inputs[x].spec(), inputs[scale].spec(), inputs[bias].spec()};
+  }
+
+  void forward(Forward& call) const {
+    const kernels::LayerNormGrad grad{kernel(call, nullptr), detail::data_of(call.input(dy)),
+                                      call.output_data(x), call.output_data(scale),
+                                      call.output_data(bias)};
+    if (kernels::try_launch(call.device(), grad)) return;
+    const auto gradients =
+        plain({call.input(x), call.input(scale), call.input(bias), call.input(dy)});
+    for (const Input input : {x, scale, bias}) call.set_output(input, gradients[input]);
+  }
+
+  void backward(Backward& call) const {
+    detail::backward_through(call,
+                             [&](const std::vector<Tensor>& inputs) { return plain(inputs); });
+  }
+
+  std::vector<Tensor> plain(const std::vector<Tensor>& inputs) const {
+    const auto norm = [&](const std::vector<Tensor>& at) {
+      return as_batch_norms(at[x], at[scale], at[bias]);
+    };
+    return grad(norm, inputs[dy])(std::vector(inputs.begin(), inputs.begin() + dy));
+  }
+};
+
+/// For an input that is not empty.
+struct LayerNormOp : RowNormalization {
+  static constexpr const char* name = "layer_norm";
+
+  TensorSpec infer(Inputs inputs) const { return inputs[x].spec(); }
+
+  void forward(Forward& call) const {
+    if (kernels::try_launch(call.device(), kernel(call, call.output_data()))) return;
+    call.set_output(0, as_batch_norms(call.input(x), call.input(scale), call.input(bias)));
+  }
+
+  void backward(Backward& call) const {
+    auto gradients = apply_op(LayerNormGradOp{*this}, call.input(x), call.input(scale),
+                              call.input(bias), call.take_grad());
+    for (const Input input : {x, scale, bias})
+      call.add_gradient(input, std::move(gradients[input]));
+  }
+};
+
 }  // namespace
+
+detail::OpTypes detail::layer_norm_ops() { return op_types<LayerNormOp, LayerNormGradOp>(); }
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
                   const LayerNormOptions& options) {
@@ -51,9 +137,10 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
     detail::fail(op, "scale {} and bias {} must both have the shape of the last dims of input {}",
                  scale.shape(), bias.shape(), x.shape());
   }
-  const int64_t samples = Shape(detail::leading_dims(x.shape(), leading)).numel();
-  Tensor rows = reshape(standardize_runs(x, samples, options.eps), {samples, scale.numel()});
-  Tensor y = reshape(scale_and_shift(std::move(rows), flatten(scale), flatten(bias), 1), x.shape());
+  const LayerNormOp norm{{options.eps}};
+  const bool has_kernel =
+      x.device().is_cpu() && x.numel() > 0 && scale.numel() <= kernels::LayerNorm::longest_row;
+  Tensor y = has_kernel ? apply_op(norm, x, scale, bias) : norm.as_batch_norms(x, scale, bias);
   return detail::as_composite(op, std::move(y), {x, scale, bias}, "eps", options.eps);
 }
 

@@ -32,6 +32,7 @@ OpTypes linalg_ops();
 OpTypes softmax_ops();
 OpTypes loss_ops();
 OpTypes batch_norm_ops();
+OpTypes layer_norm_ops();
 OpTypes random_ops();
 
 }  // namespace spool::detail

@@ -78,6 +78,7 @@ OpSamples norm_samples() {
     return batch_norm_inference(x, scale, bias, mean, variance + 2,
                                 {.channel_axis = 1, .activation = Activation::relu});
   };
+  const auto by_rows = [](Tensor x, Tensor s, Tensor b) { return layer_norm(x, s, b); };
   const std::vector<Tensor> with_four = random_inputs_of({{2, 3, 4}, {4}, {4}});
   return {
       {"moments", [](Tensor x) { return detail::channel_moments(x, 1); }, {with_four[0]}},
@@ -85,7 +86,8 @@ OpSamples norm_samples() {
       {"batch_norm's gradient", pullback_of(training),
        random_inputs_of({{6, 2}, {2}, {2}, {6, 2}})},
       {"batch_norm_inference", inference, random_inputs_of({{2, 3, 2}, {3}, {3}, {3}, {3}})},
-      {"layer_norm", [](Tensor x, Tensor s, Tensor b) { return layer_norm(x, s, b); }, with_four},
+      {"layer_norm", by_rows, with_four},
+      {"layer_norm's gradient", pullback_of(by_rows), random_inputs_of({{2, 5}, {5}, {5}, {2, 5}})},
       {"group_norm", [](Tensor x, Tensor s, Tensor b) { return group_norm(x, 2, s, b); },
        with_four},
       {"dropout", [](Tensor x) { return dropout(x, 0.4, Generator(1)); }, {with_four[0]}},

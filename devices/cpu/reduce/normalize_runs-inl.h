@@ -26,24 +26,31 @@ HWY_INLINE std::array<T, 2> two_sums(int64_t length, const Add& add) {
           hn::GetLane(hn::SumOfLanes(d, hn::Add(even.second, odd.second)))};
 }
 
-/// The first pass finds the mean nearly, and the second sums the distances from that.
+/// The mean and the variance. The first pass finds the mean nearly, and the second sums the
+/// distances from that, while it asks for the memory that is `lead` bytes further on.
+template <class T>
+HWY_INLINE std::array<T, 2> moments_of_run(const T* x, int64_t length, int64_t lead) {
+  const Tag<T> d;
+  const auto count = static_cast<T>(length);
+  const T guess = Reduction<kernels::ReduceFn::sum, T>::of_line(x, length) / count;
+  const auto [distances, squares] =
+      two_sums<T>(length, [&](int64_t i, auto lanes, SumPair<T>& pair) SPOOL_SIMD_LAMBDA {
+        prefetch(x + i, lead);
+        const auto distance = hn::Sub(lanes.load(d, x + i), hn::Set(d, guess));
+        pair.add(distance, distance);
+      });
+  const T miss = distances / count;
+  return {std::isfinite(miss) ? guess + miss : guess,
+          std::max(squares / count - miss * miss, T{0})};
+}
+
 template <class T>
 void run_moments(const kernels::Moments& moments, int64_t begin, int64_t end) {
-  const Tag<T> d;
   const int64_t length = moments.extents.inner;
-  const auto count = static_cast<T>(length);
   for (int64_t c = begin; c < end; ++c) {
     const T* x = static_cast<const T*>(moments.x) + c * length;
-    const T guess = Reduction<kernels::ReduceFn::sum, T>::of_line(x, length) / count;
-    const auto [distances, squares] =
-        two_sums<T>(length, [&](int64_t i, auto lanes, SumPair<T>& pair) SPOOL_SIMD_LAMBDA {
-          prefetch(x + i, length * int64_t{sizeof(T)});
-          const auto distance = hn::Sub(lanes.load(d, x + i), hn::Set(d, guess));
-          pair.add(distance, distance);
-        });
-    const T miss = distances / count;
-    static_cast<T*>(moments.mean)[c] = std::isfinite(miss) ? guess + miss : guess;
-    const T variance = std::max(squares / count - miss * miss, T{0});
+    const auto [mean, variance] = moments_of_run(x, length, length * int64_t{sizeof(T)});
+    static_cast<T*>(moments.mean)[c] = mean;
     static_cast<T*>(moments.variance)[c] = variance;
     static_cast<T*>(moments.deviation)[c] = std::sqrt(variance + static_cast<T>(moments.eps));
   }

@@ -125,13 +125,17 @@ T sum_again(const kernels::Reduce& reduce, int64_t output) {
 template <class T>
 void finish_sums(const kernels::Reduce& reduce) {
   T* const sums = static_cast<T*>(reduce.y);
+  const ElementRoutines* routines = element_routines(reduce.dtype);
   const double divisor = reduce.divisor;
   const int64_t count = reduce.extents.outer * reduce.extents.inner;
   parallel_elements(count, divisor == 1 ? 1 : 4, false, [&](int64_t begin, int64_t end) {
-    if (divisor != 1) {
+    if (const auto narrow = static_cast<T>(divisor); narrow != divisor) {
       for (int64_t i = begin; i < end; ++i) sums[i] = static_cast<T>(sums[i] / divisor);
+    } else if (divisor != 1) {
+      routines->binary(kernels::BinaryFn::div)({sums + begin, 1, 0}, {&narrow, 0, 0},
+                                               {sums + begin, 1, end - begin, 0, false}, 0);
     }
-    if (!element_routines(reduce.dtype)->find_specials(sums + begin, end - begin).spoilt) return;
+    if (!routines->find_specials(sums + begin, end - begin).spoilt) return;
     for (int64_t i = begin; i < end; ++i) {
       if (!std::isfinite(sums[i])) sums[i] = sum_again<T>(reduce, i);
     }
@@ -175,6 +179,29 @@ kernels::Path run_tuned(const kernels::Reduce& reduce) {
   if (reduce.fn == Fn::sum) {
     detail::visit_float(reduce.dtype, [&]<class T>(T) { finish_sums<T>(reduce); });
   }
+  return "simd";
+}
+
+/// Takes a few of the outer slices at a time, whose products stay in cache until they are summed.
+kernels::Path run_tuned(const kernels::SumOfProducts& sum) {
+  const ElementRoutines* routines = element_routines(sum.dtype);
+  if (!routines) return kernels::declined;
+  const DType dtype = sum.dtype;
+  const int64_t slice = sum.extents.length * sum.extents.inner;
+  const int64_t turn = kernels::divide_up(4096, slice);
+  parallel_for(sum.extents.outer, grain_for(slice), [&](int64_t begin, int64_t end) {
+    const WorkingAlone alone;
+    const detail::Scratch<std::byte> products(turn * slice * size_of(dtype));
+    for (int64_t first = begin; first < end; first += turn) {
+      kernels::AxisExtents part = sum.extents;
+      part.outer = std::min(turn, end - first);
+      routines->binary(sum.product)({advanced(sum.a, first * slice, dtype), 1, 0},
+                                    {advanced(sum.b, first * slice, dtype), 1, 0},
+                                    {products.data(), 1, part.count(), 0, false}, 0);
+      run_tuned(kernels::Reduce{kernels::ReduceFn::sum, dtype, part, products.data(),
+                                advanced(sum.y, first * part.inner, dtype)});
+    }
+  });
   return "simd";
 }
 

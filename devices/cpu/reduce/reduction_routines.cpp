@@ -20,6 +20,8 @@
 // These need the headers above.
 #include "devices/cpu/reduce/normalize_runs-inl.h"
 #include "devices/cpu/reduce/softmax-inl.h"
+// And this needs the runs.
+#include "devices/cpu/reduce/layer_norm-inl.h"
 
 namespace spool::cpu::HWY_NAMESPACE {
 template <class T>
@@ -36,6 +38,8 @@ constexpr ReductionRoutines reduction_routines_of{
     .run_moments = run_moments<T>,
     .normalize_runs = normalize_runs<T>,
     .run_gradients = run_gradients<T>,
+    .layer_norm = layer_norm_rows<T>,
+    .layer_norm_grad = layer_norm_grad_rows<T>,
     .softmax = std::is_same_v<T, float> ? softmax_lines : nullptr,
     .softmax_grad = std::is_same_v<T, float> ? softmax_grad_lines : nullptr,
     .cross_entropy = std::is_same_v<T, float> ? cross_entropy_rows : nullptr};

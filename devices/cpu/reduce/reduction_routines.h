@@ -1,8 +1,9 @@
-// The SIMD inner loops of reductions, batch norm and softmax.
+// The SIMD inner loops of reductions, norms and softmax.
 #pragma once
 
 #include "devices/kernels/normalize.h"
 #include "devices/kernels/softmax.h"
+#include "devices/shortcuts.h"
 
 namespace spool::cpu {
 
@@ -69,10 +70,15 @@ struct ReductionRoutines {
   Norm input_grad;  ///< Through the batch's own statistics, once the slopes are known.
   Norm fixed_grad;  ///< Those sums and dx at once, for statistics that are constants.
 
-  // The same for channels `begin` to `end` when each is one short run, as in layer norm.
+  // The same for channels `begin` to `end` when each is one short run, as in group norm.
   void (*run_moments)(const kernels::Moments& moments, int64_t begin, int64_t end);
   void (*normalize_runs)(const kernels::Normalize& norm, int64_t begin, int64_t end);
   void (*run_gradients)(const kernels::NormalizeGrad& grad, int64_t begin, int64_t end);
+
+  // False if a row is not ordinary. The gradient adds to dscale and dbias.
+  bool (*layer_norm)(const kernels::LayerNorm& norm, int64_t begin, int64_t end, bool stream);
+  bool (*layer_norm_grad)(const kernels::LayerNormGrad& grad, int64_t begin, int64_t end,
+                          bool stream);
 
   // These are for f32 only. Each handles the lines from `begin` to `end`.
   void (*softmax)(const kernels::Softmax& softmax, int64_t begin, int64_t end);

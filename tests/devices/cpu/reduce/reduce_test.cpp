@@ -2,8 +2,11 @@
 #include <spool/arrange.h>
 #include <spool/loss.h>
 #include <spool/normalize.h>
+#include <spool/profiler.h>
 #include <spool/reduce.h>
+#include <spool/transforms.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "tests/devices/cpu/stream_check.h"
@@ -93,6 +96,52 @@ TEST_CASE("tuned norms of short runs match the portable ones") {
   }
 }
 
+const Function plain_layer_norm = [](const Tensor& x, const Tensor& scale, const Tensor& bias) {
+  return layer_norm(x, scale, bias);
+};
+
+TEST_CASE("tuned layer norm matches the portable one in one kernel each way") {
+  for (const Shape& shape :
+       {Shape(1, 5), Shape(300, 8), Shape(37, 33), Shape(20, 777), Shape(3, 16384)}) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      INFO(to_string(shape));
+      const std::vector<Tensor> inputs = norm_inputs(shape, shape[1], dtype);
+      check_against_portable(plain_layer_norm, inputs, "runs", rounding_of_sums(dtype));
+      CHECK(paths_taken([&] {
+              values_and_gradients(plain_layer_norm, inputs);
+            }).ends_with("runs runs"));
+    }
+  }
+  check_against_portable(plain_layer_norm, norm_inputs({2, 16385}, 16385, DType::f32), "",
+                         rounding_of_sums(DType::f32));
+}
+
+TEST_CASE("a dy of 0 masks a layer norm's infinite scale") {
+  const Tensor x = random_tensor({40, 20}, 1);
+  const Tensor is_used = not_equal(arange(20), 7);
+  const Tensor dy = where(is_used, random_tensor(x.shape(), 2), 0);
+  const auto gradients = [&](float unused) {
+    return grad(plain_layer_norm, dy)({x, where(is_used, ones(20), unused), zeros(20)});
+  };
+  const std::vector<Tensor> expected = gradients(1);
+  const std::vector<Tensor> actual = gradients(std::numeric_limits<float>::infinity());
+  for (size_t i = 0; i < 3; ++i)
+    CHECK(is_close(actual[i], expected[i], rounding_of_sums(DType::f32)));
+}
+
+TEST_CASE("a broadcast factor's gradient has the bits of a product and then a sum") {
+  for (const Shape& shape : {Shape(700, 9, 1), Shape(5, 300, 19), Shape(3, 5000, 1)}) {
+    INFO(to_string(shape));
+    const Tensor x = random_tensor(shape, 1);
+    const Tensor dy = random_tensor(shape, 2);
+    const Function scaled = [&](const Tensor& factor) { return x * factor; };
+    const Profiler profiler;
+    const Tensor gradient = grad(scaled, dy)(ones({shape[0], 1, shape[2]}));
+    CHECK(std::ranges::count(profiler.ops(), "mul_grad", &OpProfile::op) == 1);
+    CHECK(has_same_bits(gradient, sum(dy * x, 1, {.keepdims = true})));
+  }
+}
+
 TEST_CASE("tuned batch norm finds a small variance far from zero, also beside outliers") {
   std::vector<float> values(4000, 10000);
   values[1] = 10001;
@@ -135,6 +184,12 @@ TEST_CASE("a batch norm that is written past the cache matches the portable one"
   }
 }
 
+TEST_CASE("a layer norm that is written past the cache matches the portable one" *
+          doctest::test_suite("full size")) {
+  check_against_portable(plain_layer_norm, norm_inputs({4200, 768}, 768, DType::f32), "runs",
+                         {1e-4, 1e-3});
+}
+
 TEST_CASE("tuned reductions are repeatable on any number of threads") {
   const Tensor x = random_tensor({5003, 40}, 1);
   check_bits_across_threads([](const Tensor& t) { return sum(t); }, {x});
@@ -144,6 +199,7 @@ TEST_CASE("tuned reductions are repeatable on any number of threads") {
                             norm_inputs(x.shape(), 40, DType::f32));
   check_bits_across_threads(batch_norm_along(1, Activation::none),
                             norm_inputs({90, 5, 400}, 5, DType::f32));
+  check_bits_across_threads(plain_layer_norm, norm_inputs(x.shape(), 40, DType::f32));
 }
 
 }  // namespace
