@@ -11,6 +11,8 @@ namespace {
 
 using detail::ForwardAccess;
 
+std::atomic<uint64_t> ticks[1000]; std::string labels[1000]; uint64_t counts[1000]; const bool debug = getenv("TICKS"); // DEBUG
+struct Dump { ~Dump() { std::map<std::string,double> by; for (int i = 0; i < 1000; ++i) if (counts[i]) { double ms = ticks[i] / 2.7e6 / 2 / counts[i]; if (atoi(getenv("TICKS"))) printf("%3d %.3f %s\n", i, ms, labels[i].c_str()); by[labels[i].substr(0, labels[i].find(' '))] += ms; } for (auto& [k, v] : by) printf("%.3f %s\n", v, k.c_str()); } } dump; // DEBUG
 class BlockRun {
  public:
   BlockRun(Graph& graph, const BlockLayout& layout)
@@ -20,6 +22,7 @@ class BlockRun {
       for (const auto operands : {node.inputs, node.outputs}) {
         for (const Tensor& x : operands) operands_.push_back(&x);
       }
+      if (debug && !counts[op]++) labels[op] = std::string(node.type->name) + " " + to_string(node.inputs.empty() ? Shape() : node.inputs[0].shape()) + to_string(TensorAccess::remembered_spec(node.outputs[0]).shape); // DEBUG
       // Every block of a product packs the same weights.
       if (!node.kept && node.type->row_rule(node.op, node.inputs).whole_inputs == 0b10) {
         node.kept = std::make_shared<kernels::KeptForms>(detail::byte_size(node.inputs[1].spec()));
@@ -118,7 +121,9 @@ class BlockRun {
             *node.type, {&views[first], node.inputs.size()}, {&specs[output], node.outputs.size()},
             {&views[output], node.outputs.size()}, 0, node.kept.get());
         ForwardAccess::entrust_outputs(call);
+        const uint64_t t0 = debug ? __builtin_ia32_rdtsc() : 0; // DEBUG
         node.type->forward(node.op, call);
+        if (debug) ticks[op] += __builtin_ia32_rdtsc() - t0; // DEBUG
         first = output + node.outputs.size();
       }
     }
