@@ -8,4 +8,4 @@ target_link_options(scaling_estimate PRIVATE
 
 add_test(NAME scaling_estimate COMMAND scaling_estimate 16 32 --eager)
 set_tests_properties(scaling_estimate PROPERTIES
-  PASS_REGULAR_EXPRESSION "\ntotal +[1-9][0-9]+ .*on 32 cores is at most [0-9]")
+  PASS_REGULAR_EXPRESSION "\n +[1-9][0-9]+ [ .0-9]+ total\n.*on 32 cores is at most [0-9]")

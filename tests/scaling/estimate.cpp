@@ -1,12 +1,13 @@
 #include "tests/scaling/estimate.h"
 
 #include <fmt/format.h>
+#include <spool/profiler.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <functional>
-#include <map>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -23,9 +24,21 @@ double ms_of(detail::FunctionRef<void()> action) {
       .count();
 }
 
-/// One loop, or all that an op does. Times are in ms.
+/// The tasks of one parallel loop, or the serial time of one op. Times are in ms.
+struct Stretch {
+  std::string op;
+  std::vector<double> tasks = {};
+  double serial = 0;
+
+  /// Keeps the shorter of each two times, since the machine's other work only ever adds to them.
+  void keep_least(const Stretch& earlier) {
+    if (op != earlier.op || tasks.size() != earlier.tasks.size()) return;
+    serial = std::min(serial, earlier.serial);
+    for (size_t i = 0; i < tasks.size(); ++i) tasks[i] = std::min(tasks[i], earlier.tasks[i]);
+  }
+};
+
 struct Row {
-  std::string name;
   int64_t loops = 0;
   int64_t tasks = 0;
   double longest = 0;
@@ -34,66 +47,65 @@ struct Row {
   double bound = 0;   ///< With each loop at max(longest task, all tasks / cores).
   double queued = 0;  ///< With each task going to the core that is free first.
 
-  void add(const Row& other) {
-    loops += other.loops;
-    tasks += other.tasks;
-    longest = std::max(longest, other.longest);
-    in_tasks += other.in_tasks;
-    serial += other.serial;
-    bound += other.bound;
-    queued += other.queued;
+  void add(const Stretch& stretch, const Options& options) {
+    serial += stretch.serial;
+    bound += stretch.serial;
+    queued += stretch.serial;
+    if (stretch.tasks.empty()) return;
+    std::vector<double> busy(options.cores);
+    for (const double task : stretch.tasks) *std::ranges::min_element(busy) += task;
+    const double sum = std::reduce(busy.begin(), busy.end());
+    ++loops;
+    tasks += std::ssize(stretch.tasks);
+    longest = std::max(longest, std::ranges::max(stretch.tasks));
+    in_tasks += sum;
+    bound +=
+        options.fork_and_join_ms + std::max(std::ranges::max(stretch.tasks), sum / options.cores);
+    queued += options.fork_and_join_ms + std::ranges::max(busy);
   }
 
-  void print() const {
-    fmt::print("{:<26}{:>6}{:>8}{:>9.3f}{:>10.3f}{:>9.3f}{:>9.3f}{:>9.3f}{:>9.1f}\n", name, loops,
-               tasks, longest, in_tasks, serial, bound, queued, (in_tasks + serial) / bound);
+  void print(const std::string& name) const {
+    fmt::print("{:>6}{:>8}{:>9.3f}{:>10.3f}{:>9.3f}{:>9.3f}{:>9.3f}{:>9.1f}  {}\n", loops, tasks,
+               longest, in_tasks, serial, bound, queued, (in_tasks + serial) / bound, name);
   }
 };
 
 class Timeline final : public detail::OpObserver {
  public:
-  explicit Timeline(const Options& options) : options_(options) {}
-
   void observe(const detail::OpCall& call, detail::FunctionRef<void()> run) override {
     time(call.type.name, run);
   }
 
+  /// Without one, `compile` would give way to eager execution.
+  CompileProfile* compile_profile() override { return &compiled_; }
+
   /// What `run` spends outside loops and inner ops is serial.
-  void time(const std::string& op, detail::FunctionRef<void()> run) {
+  void time(const char* op, detail::FunctionRef<void()> run) {
     const detail::ScopedValue name(op_, op);
     const double before = accounted_;
-    const double elapsed = ms_of(run);
-    const double serial = elapsed - (accounted_ - before);
-    ops[op].add({.name = op, .serial = serial, .bound = serial, .queued = serial});
-    accounted_ = before + elapsed;
+    accounted_ = before + ms_of([&] {
+                   const double elapsed = ms_of(run);
+                   stretches.push_back({.op = op, .serial = elapsed - (accounted_ - before)});
+                 });
   }
 
   /// A task is the least that a thread would take.
   void time_loop(int64_t count, int64_t grain, cpu::RangeBody body) {
     accounted_ += ms_of([&] {
-      Row loop = {.name = op_, .loops = 1};
-      std::vector<double> busy(options_.cores);
-      for (int64_t begin = 0; begin < count; begin += grain, ++loop.tasks) {
-        const double task = ms_of([&] { body(begin, std::min(count, begin + grain)); });
-        loop.longest = std::max(loop.longest, task);
-        loop.in_tasks += task;
-        *std::ranges::min_element(busy) += task;
+      Stretch loop = {op_};
+      for (int64_t begin = 0; begin < count; begin += grain) {
+        loop.tasks.push_back(ms_of([&] { body(begin, std::min(count, begin + grain)); }));
       }
-      loop.bound =
-          options_.fork_and_join_ms + std::max(loop.longest, loop.in_tasks / options_.cores);
-      loop.queued = options_.fork_and_join_ms + std::ranges::max(busy);
-      ops[op_].add(loop);
-      loops.push_back(loop);
+      stretches.push_back(std::move(loop));
     });
   }
 
-  std::vector<Row> loops;
-  std::map<std::string, Row> ops;
+  std::vector<Stretch> stretches;
 
  private:
-  Options options_;
-  std::string op_;
+  const char* op_ = "";
   double accounted_ = 0;
+  CompileProfile compiled_;
 };
 
 /// Null inside a task, whose own loops count as part of it.
@@ -113,30 +125,35 @@ void stand_in_for_threads(int64_t count, int64_t grain, cpu::RangeBody body) {
 
 void print_estimate(detail::FunctionRef<void()> work, const Options& options) {
   work();
-  // Tasks that run one by one take longer, so the time to beat is that of whole loops.
   double one_core = HUGE_VAL;
-  Row total = {.name = "total", .bound = HUGE_VAL};
-  std::vector<Row> loops;
-  std::vector<Row> ops;
+  std::vector<Stretch> stretches;
   for (int repeat = 0; repeat < options.repeats; ++repeat) {
     one_core = std::min(one_core, ms_of(work));
-    Timeline latest(options);
+    Timeline latest;
     const detail::ScopedValue watch(timeline, &latest);
     latest.time("(between ops)", work);
-    Row sum = {.name = total.name};
-    for (const auto& [name, op] : latest.ops) sum.add(op);
-    if (sum.bound >= total.bound) continue;
-    total = sum;
-    loops = latest.loops;
-    ops.clear();
-    for (const auto& [name, op] : latest.ops) ops.emplace_back(op).name = name;
+    for (size_t i = 0; i < std::min(stretches.size(), latest.stretches.size()); ++i) {
+      latest.stretches[i].keep_least(stretches[i]);
+    }
+    stretches = latest.stretches;
   }
-  std::ranges::sort(ops, std::greater(), &Row::bound);
 
-  fmt::print("{:<26}{:>6}{:>8}{:>9}{:>10}{:>9}{:>9}{:>9}{:>9}\n", "op (times in ms)", "loops",
-             "tasks", "longest", "in tasks", "serial", "bound", "queued", "speed-up");
-  for (const Row& row : options.lists_loops ? loops : ops) row.print();
-  total.print();
+  Row total;
+  std::vector<std::pair<std::string, Row>> rows;
+  for (const Stretch& stretch : stretches) {
+    total.add(stretch, options);
+    if (options.lists_loops && stretch.tasks.empty()) continue;
+    auto row = std::ranges::find_if(rows, [&](const auto& r) { return r.first == stretch.op; });
+    if (row == rows.end() || options.lists_loops) row = rows.insert(rows.end(), {stretch.op, {}});
+    row->second.add(stretch, options);
+  }
+  std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.bound; });
+  fmt::print("{:>6}{:>8}{:>9}{:>10}{:>9}{:>9}{:>9}{:>9}  op (times in ms)\n", "loops", "tasks",
+             "longest", "in tasks", "serial", "bound", "queued", "speed-up");
+  for (const auto& [name, row] : rows) row.print(name);
+  total.print("total");
+  // Tasks that run one by one may take longer than whole loops, which must not count as a gain.
+  one_core = std::min(one_core, total.in_tasks + total.serial);
   fmt::print(
       "One core takes {:.1f} ms. At {} us for each fork and join, the speed-up on {} cores is at "
       "most {:.1f}, and {:.1f} if tasks queue.\n",

@@ -8,7 +8,7 @@ namespace spool::scaling {
 struct Options {
   int cores = 32;
   double fork_and_join_ms = 0.005;  ///< Assumed, for each parallel loop.
-  int repeats = 8;                  ///< The quickest counts.
+  int repeats = 6;                  ///< Each task counts with its shortest time.
   bool lists_loops = false;
 };
 

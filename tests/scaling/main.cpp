@@ -25,7 +25,7 @@ int main(int argc, char** argv) try {
   const Tensor labels = random.integers({batch}, 0, 10);
   const ParameterStore store({.seed = 1});
   const Sequential net = inception::make_net(store.root(), 1, 10);
-  Adam optimizer;
+  Adam optimizer({.learning_rate = 0});  // So that every step does the same work.
   const Function eager = [&](const Tensor& x, const Tensor& y) {
     Tape tape(store.trainable());
     optimizer.step(tape.gradient(cross_entropy(net(x, Mode::train), y)));
