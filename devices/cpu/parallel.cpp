@@ -59,10 +59,12 @@ struct alignas(64) Share {
   std::atomic<int64_t> next;
   int64_t end;
 
-  void finish(int64_t grain, cpu::RangeBody body) {
+  /// Whoever takes the last bite counts `open_shares` down.
+  void finish(int64_t grain, cpu::RangeBody body, std::atomic<int64_t>& open_shares) {
     for (int64_t begin = next.load(std::memory_order_relaxed); begin < end;) {
       const int64_t stop = std::min(begin + std::max(grain, (end - begin) / 3), end);
       if (!next.compare_exchange_weak(begin, stop, std::memory_order_relaxed)) continue;
+      if (stop == end) open_shares.fetch_sub(1, std::memory_order_relaxed);
       body(begin, stop);
       begin = next.load(std::memory_order_relaxed);
     }
@@ -71,16 +73,16 @@ struct alignas(64) Share {
 
 void run_in_shares(int64_t count, int64_t grain, int64_t threads, cpu::RangeBody body,
                    tbb::task_group_context& context) {
-  constexpr int64_t most_shares_to_visit = 8;
   const int64_t parts = std::min(threads, (count - 1) / grain + 1);
   std::vector<Share> shares(parts);
   for (int64_t i = 0, begin = 0; i < parts; begin = shares[i++].end) {
     shares[i].next.store(begin, std::memory_order_relaxed);
     shares[i].end = begin + count / parts + (i < count % parts ? 1 : 0);
   }
+  alignas(64) std::atomic<int64_t> open_shares = parts;
   const auto start_with = [&](int64_t own) {
-    for (int64_t i = 0; i < std::min(parts, most_shares_to_visit); ++i) {
-      shares[(own + i) % parts].finish(grain, body);
+    for (int64_t i = 0; i < parts && open_shares.load(std::memory_order_relaxed) > 0; ++i) {
+      shares[(own + i) % parts].finish(grain, body, open_shares);
     }
   };
   // This partitioner sends each share to the same thread every time, whose cache may still hold it.
