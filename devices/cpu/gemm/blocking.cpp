@@ -1,6 +1,7 @@
 #include "devices/cpu/gemm/blocking.h"
 
 #include <spool/dtype.h>
+#include <unistd.h>
 
 #include <numeric>
 
@@ -9,14 +10,24 @@ namespace {
 
 /// Lines that lie a multiple of 256 bytes apart crowd into a few of the cache's sets, and ones that
 /// lie very far apart each need a page of their own.
-constexpr bool is_awkward_step(int64_t bytes) { return bytes % 256 == 0 || bytes > 2048; }
+constexpr bool is_awkward_step(int64_t bytes, int64_t lines) {
+  constexpr int64_t remembered_pages = 64;
+  return bytes % 256 == 0 || (bytes > 2048 && lines > remembered_pages);
+}
 
 bool is_far(int64_t rows, int64_t row_bytes) {
-  constexpr double cached_bytes = 512 << 10;
-  return static_cast<double>(rows) * static_cast<double>(row_bytes) > cached_bytes;
+  return static_cast<double>(rows) * static_cast<double>(row_bytes) >
+         static_cast<double>(machine_cache_bytes()) / 2;
 }
 
 }  // namespace
+
+int64_t machine_cache_bytes() {
+  // Where the C library does not know the size, it gives 0.
+  static const int64_t known = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  if (cache_bytes_for_test > 0) return cache_bytes_for_test;
+  return known > 0 ? known : tile_kernels<float>()->cache_bytes;
+}
 
 void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
                int64_t least_work) {
@@ -35,7 +46,10 @@ void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_
         cheapest = &cut;
       }
     }
-    if (!cheapest || tasks >= wanted_tasks || work < 2.0 * static_cast<double>(least_work)) return;
+    // The number of tasks and their length grow alike, as the root of all the work.
+    const bool are_enough =
+        tasks >= wanted_tasks && work <= static_cast<double>(least_task_work * tasks);
+    if (!cheapest || are_enough || work < 2.0 * static_cast<double>(least_work)) return;
     cheapest->shrink();
   }
 }
@@ -52,9 +66,11 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   // In bf16 both operands are copied as they are rounded, the left once for each block of columns.
   const bool rounds = c.rounds();
   const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
+  // Tasks that pack the left operand have few rows, so the right one must be worth packing first.
+  const bool is_tall = c.rows() >= 512;
   const bool packs_left =
-      !rounds && left_is_transposed && c.columns > 2 * panel_width &&
-      is_awkward_step(c.left.depth.inner().step * bytes) &&
+      !rounds && left_is_transposed && c.columns > 2 * panel_width && is_tall &&
+      is_awkward_step(c.left.depth.inner().step * bytes, c.depth()) &&
       (c.left.rows.is_line() || c.left.rows.inner().extent % kernels.lanes == 0);
   const bool copies_transposed = packs_left || (rounds && left_is_transposed);
   const bool right_is_near = c.right.depth.inner().step * bytes <= near_bytes;
@@ -72,26 +88,39 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   if (right_in_place && !right_is_near) most_depth = 16;
 
   int64_t most_rows = packs_left ? 192 : most_block_rows;
-  // Wider blocks pack the left operand less often.
-  int64_t right_block_size = kernels.cache_bytes * (packs_left ? 9 : 6) / 16 / bytes;
+  // The right block's elements for each byte of cache. Wider ones pack the left operand less often.
+  double right_share = (packs_left ? 9.0 : 6.0) / 16 / bytes;
   // Packing an operand again costs about three times as much as reading it again. That of a tall
   // product is packed only once.
-  double row_price = right_in_place || c.rows() >= 512 ? 1 : 3;
+  double row_price = right_in_place || is_tall ? 1 : 3;
   if (packs_left) row_price = 0.3;
   if (rounds) {
     // Few rows leave room in the cache for the next block, but two blocks round the right twice.
     most_rows = left_is_transposed || c.rows() <= 192 ? 288 : 96;
-    right_block_size = kernels.cache_bytes / 2 / size_of(DType::bf16);
-    row_price = c.rows() >= 512 && !left_is_transposed ? 0.3 : 1;
+    right_share = 0.5 / static_cast<double>(size_of(DType::bf16));
+    row_price = is_tall && !left_is_transposed ? 0.3 : 1;
   }
 
   Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
   Cut rows = {c.rows(), copies_transposed ? std::lcm(band, kernels.lanes) : band};
   Cut columns = {c.columns, panel_width};
-  rows.limit(most_rows);
-  columns.limit(right_block_size / std::min(most_depth, chunk.total));
-  share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count,
-            (rounds ? 0.5 : 1) / kernels.lanes, 4 * least_task_work);
+  // A long sum into a small result is cut wherever the partial results add little to the traffic.
+  if (c.depth() >= 16 * std::max(c.rows(), c.columns) && !WorkingAlone::is_on()) {
+    const int64_t cheap_chunk = 32 * c.rows() * c.columns / (c.rows() + c.columns);
+    chunk.limit(std::max({cheap_chunk, most_block_depth, c.depth() / 256}));
+  }
+  const auto cut_for = [&](int64_t cache_bytes) {
+    const auto block_size = static_cast<int64_t>(right_share * static_cast<double>(cache_bytes));
+    rows.limit(most_rows);
+    columns.limit(block_size / std::min(most_depth, chunk.total));
+    share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count,
+              (rounds ? 0.5 : 1) / kernels.lanes, 4 * least_task_work);
+  };
+  cut_for(kernels.cache_bytes);
+  if (machine_cache_bytes() != kernels.cache_bytes) {
+    chunk.unit = chunk.size;  // It stays, and with it the order of the sums.
+    cut_for(machine_cache_bytes());
+  }
 
   const bool packs_once = c.right.kept || rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
   const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;

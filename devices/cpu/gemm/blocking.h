@@ -14,6 +14,11 @@ inline constexpr int64_t wanted_tasks = 32;
 /// ...unless a task would then hold fewer vector multiplications than this.
 inline constexpr int64_t least_task_work = 16384;
 
+/// This CPU's second-level cache. No order of sums may depend on it.
+int64_t machine_cache_bytes();
+/// If a test sets it, `machine_cache_bytes` gives this.
+inline int64_t cache_bytes_for_test = 0;
+
 /// parallel_for over tasks of about `work` vector operations each.
 inline void run_tasks(int64_t count, int64_t work, RangeBody body) {
   parallel_for(count, work >= least_task_work ? 1 : least_task_work / (work + 1) + 1, body);
@@ -52,9 +57,9 @@ struct PricedCut {
   double price;
 };
 
-/// Shrinks the tasks of `count` products until there are enough, or until one holds under twice
-/// `least_work`. One element of each cut takes `unit_work` vector multiplications. A thread that
-/// works alone leaves them whole.
+/// Shrinks the tasks of `count` products until there are enough, which is more for more work, or
+/// until one holds under twice `least_work`. One element of each cut takes `unit_work` vector
+/// multiplications. A thread that works alone leaves them whole.
 void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_work,
                int64_t least_work);
 

@@ -156,7 +156,10 @@ class Worker {
  private:
   void plan_lookaheads(int64_t index, Span rows, Span columns, Span chunk, Span depth) {
     const Blocking& blocking = job_.blocking;
-    const Span next = {depth.end(), std::min(blocking.depth, chunk.end() - depth.end())};
+    // The next task is the next chunk, if nothing else is cut.
+    const bool runs_on = blocking.row_blocks * blocking.column_blocks * job_.whole.count == 1;
+    const int64_t end = runs_on ? job_.whole.depth() : chunk.end();
+    const Span next = {depth.end(), std::min(blocking.depth, end - depth.end())};
     Region<T> other;
     if (next.count > 0) {
       other = right_ahead(index, next, columns);

@@ -217,10 +217,11 @@ template <class T, class Instructions, int rows, int vectors>
 HWY_INLINE void multiply_rows(const product::Block<T>& block, int64_t first, product::Span columns,
                               const T* panel) {
   int64_t count = (block.rows - first) / rows * rows;
-  if (rows == 6 && count > 0 && block.rows - first - count == 2) count -= rows;
+  const int64_t left_over = block.rows - first - count;
+  if (rows >= 6 && count > 0 && left_over > 0 && left_over <= 2) count -= rows;
   if (count > 0) Tile<T, Instructions, rows, vectors>::run(block, {first, count}, columns, panel);
   if constexpr (rows > 1) {
-    constexpr int fewer = std::min(rows - 1, 4);
+    constexpr int fewer = rows == 8 ? 5 : std::min(rows - 1, 4);
     if (first + count < block.rows) {
       multiply_rows<T, Instructions, fewer, vectors>(block, first + count, columns, panel);
     }

@@ -83,7 +83,8 @@ template <class T>
 struct TileKernels {
   int64_t lanes;
   int64_t tile_vectors;  ///< Of the widest tile.
-  /// The second-level cache that every CPU with this instruction set can be expected to have.
+  /// The second-level cache that every CPU with this instruction set can be expected to have. It
+  /// decides where sums are cut, so that their bits are the same on all of them.
   int64_t cache_bytes;
 
   void (*multiply)(const Block<T>& block);

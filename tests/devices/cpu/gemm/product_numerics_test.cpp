@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "autograd/op/thread_state.h"
+#include "devices/cpu/gemm/blocking.h"
 #include "tests/devices/cpu/product_cases.h"
 #include "tests/support/kernel_choice.h"
 
@@ -32,6 +34,46 @@ TEST_CASE("products give the same bits on any number of threads") {
       ProductCase(same_conv(kernels::ConvPass::input_grad, 2, 70, 1, 32)), "scatter");
   check_same_bits_on_any_threads(
       ProductCase(same_conv(kernels::ConvPass::filter_grad, 2, 70, 32, 1)), "mirror");
+}
+
+TEST_CASE("products give the same bits with any size of cache") {
+  std::vector<ProductCase> products = {ProductCase(plain_matmul(100, 1500, 900)),
+                                       ProductCase(plain_matmul(30, 3000, 700, false, true)),
+                                       ProductCase(plain_matmul(512, 600, 800, true)),
+                                       ProductCase(plain_matmul(24, 20000, 20, true))};
+  for (const kernels::ConvPass pass : conv_passes) {
+    products.emplace_back(same_conv(pass, 2, 9, 600, 520, 1, 1));
+  }
+  for (const ProductCase& product : products) {
+    INFO(product.description());
+    const Tensor usual = product.run().values;
+    for (const int64_t kibibytes : {256, 1280, 2048}) {
+      const detail::ScopedValue cache(cpu::product::cache_bytes_for_test, kibibytes << 10);
+      CHECK(has_same_bits(product.run().values, usual));
+    }
+  }
+}
+
+TEST_CASE("a larger cache gives wider blocks, and more work gives more tasks") {
+  using namespace cpu::product;
+  const auto blocking_of = [](int64_t rows, int64_t depth, int64_t columns, int64_t cache_bytes) {
+    const detail::ScopedValue cache(cache_bytes_for_test, cache_bytes);
+    return choose_blocking<float>({.count = 1,
+                                   .columns = columns,
+                                   .left = {nullptr, {{rows, depth}}, {{depth, 1}}, 0},
+                                   .right = {nullptr, {{depth, columns}}, 1, 0},
+                                   .result = {nullptr, {{rows, columns}}, 0}},
+                                  *tile_kernels<float>());
+  };
+  const auto tasks_of = [](const Blocking& b) { return b.row_blocks * b.column_blocks * b.chunks; };
+  for_each_vector_target([&] {
+    CHECK(blocking_of(8192, 512, 4096, 2 << 20).columns >
+          blocking_of(8192, 512, 4096, 1 << 20).columns);
+    CHECK(tasks_of(blocking_of(64, 1 << 20, 32, 1 << 20)) >= 256);
+    CHECK(tasks_of(blocking_of(1024, 4096, 1024, 1 << 20)) >= 128);
+    const cpu::WorkingAlone alone;
+    CHECK(tasks_of(blocking_of(64, 1 << 20, 32, 1 << 20)) == 1);
+  });
 }
 
 TEST_CASE("long sums in products stay accurate") {

@@ -31,8 +31,9 @@ TEST_CASE("tuned matmul agrees with the portable one on random small shapes") {
 }
 
 TEST_CASE("tuned matmul agrees with the portable one across blocks and chunks") {
-  const std::vector<std::array<int64_t, 3>> shapes = {
-      {800, 40, 37}, {160, 300, 176}, {9, 1100, 340}, {20, 9001, 24}, {5, 600, 512}};
+  const std::vector<std::array<int64_t, 3>> shapes = {{800, 40, 37},  {160, 300, 176},
+                                                      {9, 1100, 340}, {20, 9001, 24},
+                                                      {5, 600, 512},  {576, 70, 176}};
   for (const auto& [m, k, n] : shapes) {
     for (const int transposed : {0, 1, 2, 3}) {
       kernels::Matmul matmul = plain_matmul(m, k, n, transposed & 1, transposed & 2);
