@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <optional>
 #include <vector>
 
 #include "devices/cpu/conv/direct.h"
@@ -54,6 +53,10 @@ class Costs {
 
   Costs(const kernels::Conv& conv, int64_t lanes) : conv_(conv), lanes_(lanes) {
     if (conv.pass == ConvPass::input_grad) std::swap(inputs_, outputs_);
+    matrix_ = filter_vectors(inputs_, outputs_);
+    // Each group passes over the images alone, and a narrow one fetches cache lines to use a part.
+    const double fetching = conv.groups > 1 && std::min(inputs_, outputs_) < 16 ? 3 : 1;
+    pixel_ = fetching * (filter_vectors(1, inputs_) + filter_vectors(1, outputs_));
   }
 
   double direct() const {
@@ -93,33 +96,27 @@ class Costs {
     return input_pixels_ * static_cast<double>(planes) * pixel + mirror;
   }
 
-  double winograd(const Tiling& tiling) const {
+  double winograd(double points, double tiles) const {
     constexpr double image_transform = 8;
     constexpr double filter_transform = 11;
-    const auto points = static_cast<double>(tiling.points());
-    const auto tiles = static_cast<double>(tiling.tiles());
     // Fewer points round less and need less cache, so they win a near tie.
     const double handicap = 1 + 0.002 * points;
-    // Each group passes over the images alone, and a narrow one fetches cache lines to use a part.
-    const double fetching = conv_.groups > 1 && std::min(inputs_, outputs_) < 16 ? 3 : 1;
     return handicap * (applying_filter(points, tiles, filter_transform) +
-                       points * tiles * fetching * image_transform *
-                           (filter_vectors(1, inputs_) + filter_vectors(1, outputs_)));
+                       points * tiles * image_transform * pixel_);
   }
 
  private:
   /// Some `matrices` of weights times `rows` each. A kept form needs no `preparing`, but streams in
   /// while it is multiplied. Both take longer where the weights outgrow the cache.
   double applying_filter(double matrices, double rows, double preparing) const {
-    const double matrix = filter_vectors(inputs_, outputs_);
     const auto are_far = [&](double count) {
-      return count * matrix * static_cast<double>(lanes_) > 1 << 19;
+      return count * matrix_ * static_cast<double>(lanes_) > 1 << 19;
     };
     if (!conv_.kept || conv_.pass == ConvPass::filter_grad) {
-      return (rows + preparing * (are_far(taps_) ? 2.5 : 1)) * matrices * matrix;
+      return (rows + preparing * (are_far(taps_) ? 2.5 : 1)) * matrices * matrix_;
     }
     const double streaming = are_far(matrices) ? 20 : 3;
-    return std::sqrt(rows * rows + streaming * streaming) * matrices * matrix;
+    return std::sqrt(rows * rows + streaming * streaming) * matrices * matrix_;
   }
 
   double filter_vectors(int64_t rows, int64_t columns) const {
@@ -130,6 +127,8 @@ class Costs {
   int64_t lanes_;
   int64_t inputs_ = conv_.in_channels / conv_.groups;
   int64_t outputs_ = conv_.out_channels / conv_.groups;
+  double matrix_;  ///< The vectors of one tap.
+  double pixel_;   ///< Those of one pixel of both images.
   double taps_ = static_cast<double>(conv_.window.taps());
   double input_pixels_ = static_cast<double>(conv_.window.batch * conv_.window.input_pixels());
   double output_pixels_ = static_cast<double>(conv_.window.batch * conv_.window.output_pixels());
@@ -146,36 +145,49 @@ bool may_use_winograd(const kernels::Conv& conv, const Costs& costs) {
          costs.direct() * static_cast<double>(conv.groups) >= least_cost;
 }
 
-/// Whether errors stay near 1e-5 of the largest result. They also grow with the root of the number
-/// of terms that the register tile adds in one go.
-bool is_accurate_enough(const kernels::Conv& conv, const Tiling& tiling) {
-  constexpr double most_growth = 48;
+/// How far the transforms may amplify errors, for these to stay near 1e-5 of the largest result.
+/// They also grow with the root of the number of terms that the register tile adds in one go.
+double most_error_growth(const kernels::Conv& conv) {
   const int64_t channels = conv.pass == ConvPass::forward ? conv.in_channels : conv.out_channels;
   const int64_t terms =
       conv.pass == ConvPass::filter_grad
           ? most_summed_tiles
           : std::clamp(channels / conv.groups, most_summed_tiles, most_summed_channels);
-  const double summing = std::sqrt(static_cast<double>(terms) / most_summed_tiles);
-  return error_growth(tiling.down.points()) * error_growth(tiling.across.points()) * summing <=
-         most_growth;
+  return 48 / std::sqrt(static_cast<double>(terms) / most_summed_tiles);
 }
 
-/// The cheapest one, if there is one.
-std::optional<Tiling> choose_tiling(const kernels::Conv& conv, const Costs& costs) {
-  const auto fits = [](const TiledAxis& axis) {
-    return axis.taps == 1 ? axis.tile == 1 : axis.tile > 1 && axis.tile <= longest_tile;
-  };
-  const auto& [depth, height, width] = conv.window.axes;
-  std::optional<Tiling> best;
-  double least = Costs::impossible;
-  for (const int down : point_counts) {
-    for (const int across : point_counts) {
-      const Tiling tiling = Tiling::of(conv, down - height.size + 1, across - width.size + 1);
-      if (!fits(tiling.down) || !fits(tiling.across) || !is_accurate_enough(conv, tiling)) continue;
-      if (const double cost = costs.winograd(tiling); cost < least) {
-        least = cost;
-        best = tiling;
-      }
+/// How many tiles cover an axis with each of point_counts, or 0 if that does not suit its taps.
+std::array<double, point_counts.size()> tile_counts(TiledAxis axis) {
+  std::array<double, point_counts.size()> counts = {};
+  for (size_t i = 0; i < counts.size(); ++i) {
+    axis.tile = point_counts[i] - axis.taps + 1;
+    const bool fits = axis.taps == 1 ? axis.tile == 1 : axis.tile > 1 && axis.tile <= longest_tile;
+    if (fits) counts[i] = static_cast<double>(axis.tiles());
+  }
+  return counts;
+}
+
+struct PricedTiling {
+  Tiling tiling;
+  double cost = Costs::impossible;
+};
+
+PricedTiling cheapest_tiling(const kernels::Conv& conv, const Costs& costs) {
+  PricedTiling best = {Tiling::of(conv, 1, 1)};
+  auto& [images, depth, down, across] = best.tiling;
+  const auto planes = static_cast<double>(images * depth.output);
+  const std::array tiles = {tile_counts(down), tile_counts(across)};
+  const double most_growth = most_error_growth(conv);
+  for (size_t i = 0; i < point_counts.size(); ++i) {
+    for (size_t j = 0; j < point_counts.size() && tiles[0][i] > 0; ++j) {
+      if (error_growth(point_counts[i]) * error_growth(point_counts[j]) > most_growth) break;
+      if (tiles[1][j] == 0) continue;
+      const double cost =
+          costs.winograd(point_counts[i] * point_counts[j], planes * tiles[0][i] * tiles[1][j]);
+      if (cost >= best.cost) continue;
+      best.cost = cost;
+      down.tile = point_counts[i] - down.taps + 1;
+      across.tile = point_counts[j] - across.taps + 1;
     }
   }
   return best;
@@ -187,10 +199,9 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   std::vector<Tiling> tilings;
   double cost = 0;
   for (const Piece& piece : pieces) {
-    const std::optional<Tiling> tiling = choose_tiling(piece.conv, costs);
-    if (!tiling) return false;
-    tilings.push_back(*tiling);
-    cost += costs.winograd(*tiling);
+    const PricedTiling cheapest = cheapest_tiling(piece.conv, costs);
+    tilings.push_back(cheapest.tiling);
+    cost += cheapest.cost;
   }
   // Each piece passes over the result again, and a strided one over scattered pixels.
   if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;

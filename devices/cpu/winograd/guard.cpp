@@ -38,7 +38,7 @@ struct UsualValues {
 /// What a few outliers do not change: a quantile of the largest magnitude in each of some short
 /// runs, spread over the rows of a matrix. Runs of zeros do not count.
 UsualValues usual_values(const float* data, const Grid& rows, int64_t columns, double quantile) {
-  constexpr int64_t samples = 64;
+  constexpr int64_t samples = sample_count;
   const int64_t run = std::min<int64_t>(columns, 8);
   std::array<const float*, samples> starts;
   for (int64_t i = 0; i < samples; ++i) {
@@ -49,14 +49,15 @@ UsualValues usual_values(const float* data, const Grid& rows, int64_t columns, d
     starts[i] = data + rows.offset(row) + i * (columns - run + 1) / samples;
     __builtin_prefetch(starts[i]);
   }
-  std::array<float, samples> sizes;
-  int64_t count = 0;
-  for (const float* start : starts) {
-    sizes[count] = magnitude_kernels().largest(start, run);
-    if (sizes[count] > 0) ++count;
-  }
+  const MagnitudeKernels& kernels = magnitude_kernels();
+  std::array<float, samples> found;
+  std::array<float, samples> sorted;
+  // A NaN counts as 0.
+  for (int64_t i = 0; i < samples; ++i) found[i] = std::max(0.0F, kernels.largest(starts[i], run));
+  kernels.sort(found.data(), sorted.data());
+  const int64_t count = samples - std::ranges::count(sorted, 0.0F);
   if (count == 0) return {};
-  std::sort(sizes.begin(), sizes.begin() + count);
+  const float* sizes = sorted.data() + samples - count;
   UsualValues usual = {sizes[static_cast<int64_t>(quantile * static_cast<double>(count - 1))],
                        static_cast<double>(count) / samples};
   for (int64_t i = 2; i < count; ++i) usual.has_gap = usual.has_gap || sizes[i] > 16 * sizes[i - 1];
@@ -263,33 +264,31 @@ void mend_channels(const TapSums& sums, const float* swings) {
     usual_sum *= usual.size * std::sqrt(usual.density);
     has_gap = has_gap || usual.has_gap;
   }
-  const double harmless_level = std::fmin(usual_sum, std::numeric_limits<float>::max());
+  const auto harmless_level =
+      static_cast<float>(std::fmin(usual_sum, std::numeric_limits<float>::max()));
   // Markers that are common pass for usual. A tap that misses them all drowns across channels.
-  const auto is_beyond_chance = [&](float drowned, int64_t of) {
-    return drowned >= static_cast<float>(std::min(of, 4 + (has_gap ? of / 4 : of * 7 / 8)));
+  const auto beyond_chance = [&](int64_t of) {
+    return static_cast<float>(std::min(of, 4 + (has_gap ? of / 4 : of * 7 / 8)));
   };
 
   const int64_t across = window.axes[2].size;
   std::vector<std::atomic<bool>> is_spoilt(sums.inputs + sums.outputs);
   const int64_t work = sums.inputs * divide_up(sums.outputs, 4);
   run_tasks(window.taps(), work, [&](int64_t begin, int64_t end) {
+    std::vector<float> counts(is_spoilt.size());
+    const std::array limits = {beyond_chance(sums.outputs), beyond_chance(sums.inputs)};
     for (int64_t tap = begin; tap < end; ++tap) {
-      std::vector<float> column_counts(sums.outputs);
-      for (int64_t row = 0; row < sums.inputs; ++row) {
-        const Drowned drowned = magnitude_kernels().count_drowned(
-            sums.result.at(tap / across, tap % across, row, 0), swings + row * sums.outputs,
-            sums.outputs, column_counts.data());
-        if (drowned.level > harmless_level || is_beyond_chance(drowned.count, sums.outputs)) {
-          is_spoilt[row] = true;
-        }
-      }
-      for (int64_t column = 0; column < sums.outputs; ++column) {
-        if (is_beyond_chance(column_counts[column], sums.inputs)) {
-          is_spoilt[sums.inputs + column] = true;
-        }
+      std::ranges::fill(counts, 0.0F);
+      magnitude_kernels().count_drowned(
+          {sums.result.at(tap / across, tap % across, 0, 0), sums.result.row_step, swings,
+           sums.inputs, sums.outputs, harmless_level},
+          counts.data(), counts.data() + sums.inputs);
+      for (int64_t i = 0; i < std::ssize(counts); ++i) {
+        if (counts[i] >= limits[i < sums.inputs ? 0 : 1]) is_spoilt[i] = true;
       }
     }
   });
+  if (std::ranges::none_of(is_spoilt, [](bool spoilt) { return spoilt; })) return;
 
   const auto list = [&](int64_t first, int64_t count, bool all) {
     std::vector<int64_t> channels;

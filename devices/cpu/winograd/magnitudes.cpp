@@ -25,6 +25,22 @@ float largest(const float* values, int64_t count) {
   return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(integers, most)));
 }
 
+// By counting, which has no branch to mispredict. Ties leave gaps, which take the value before.
+void sort(const float* values, float* sorted) {
+  const Tag<float> d;
+  std::fill_n(sorted, product::sample_count, 0.0F);
+  for (int64_t i = 0; i < product::sample_count; ++i) {
+    size_t rank = 0;
+    SPOOL_UNROLL
+    for (int64_t j = 0; j < product::sample_count; j += lane_count<float>) {
+      rank += hn::CountTrue(d, hn::Lt(hn::LoadU(d, values + j), hn::Set(d, values[i])));
+    }
+    sorted[rank] = values[i];
+  }
+  for (int64_t i = 1; i < product::sample_count; ++i)
+    sorted[i] = std::max(sorted[i], sorted[i - 1]);
+}
+
 bool is_blank(const float* corner, product::Grid::Axis rows, product::Grid::Axis pixels,
               int64_t channels) {
   const Tag<float> d;
@@ -54,29 +70,33 @@ void add_swings(float* from, int64_t count, float* to) {
   });
 }
 
-product::Drowned count_drowned(const float* values, const float* swings, int64_t columns,
-                               float* column_counts) {
+void count_drowned(const product::SwungSums& sums, float* row_counts, float* column_counts) {
   const Tag<float> d;
-  Vector<float> counts = hn::Zero(d);
-  Vector<float> highest = hn::Zero(d);
-  for_each_vector<float>(columns, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-    const auto infinity = hn::Set(d, std::numeric_limits<float>::infinity());
-    const auto size = hn::Abs(lanes.load(d, values + i));
-    auto level = hn::Mul(lanes.load(d, swings + i), hn::Set(d, product::drowning_share));
-    level = hn::IfThenElse(hn::IsFinite(hn::Add(size, level)), level, infinity);
-    const auto is_clear = hn::And(hn::Ge(size, level), hn::Lt(level, infinity));
-    const auto ones = hn::IfThenZeroElse(is_clear, hn::Set(d, 1));
-    counts = hn::Add(counts, ones);
-    highest = hn::Max(highest, hn::IfThenZeroElse(is_clear, level));
-    lanes.store(hn::Add(lanes.load(d, column_counts + i), ones), d, column_counts + i);
-  });
-  return {hn::GetLane(hn::SumOfLanes(d, counts)), hn::GetLane(hn::MaxOfLanes(d, highest))};
+  const product::SwungSums s = sums;
+  const auto infinity = hn::Set(d, std::numeric_limits<float>::infinity());
+  for (int64_t row = 0; row < s.rows; ++row) {
+    int64_t count = 0;
+    Vector<float> highest = hn::Zero(d);
+    for_each_vector<float>(s.columns, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      const auto size = hn::Abs(lanes.load(d, s.values + row * s.row_step + i));
+      auto level = hn::Mul(lanes.load(d, s.swings + row * s.columns + i),
+                           hn::Set(d, product::drowning_share));
+      level = hn::IfThenElse(hn::IsFinite(hn::Add(size, level)), level, infinity);
+      const auto is_clear = hn::And(hn::Ge(size, level), hn::Lt(level, infinity));
+      count += lane_count<float> - static_cast<int64_t>(hn::CountTrue(d, is_clear));
+      highest = hn::Max(highest, hn::IfThenZeroElse(is_clear, level));
+      const auto ones = hn::IfThenZeroElse(is_clear, hn::Set(d, 1));
+      lanes.store(hn::Add(lanes.load(d, column_counts + i), ones), d, column_counts + i);
+    });
+    const bool is_harmless = hn::AllFalse(d, hn::Gt(highest, hn::Set(d, s.harmless_level)));
+    row_counts[row] = static_cast<float>(is_harmless ? count : s.columns);
+  }
 }
 #endif
 
 const product::MagnitudeKernels* all_magnitude_kernels() {
 #if SPOOL_HAS_SIMD
-  static constexpr product::MagnitudeKernels kernels = {&largest, &is_blank, &add_swings,
+  static constexpr product::MagnitudeKernels kernels = {&largest, &sort, &is_blank, &add_swings,
                                                         &count_drowned};
   return &kernels;
 #else

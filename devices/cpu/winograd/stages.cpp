@@ -9,6 +9,15 @@ namespace {
 
 constexpr int64_t line_floats = 16;
 
+/// [n]: point_scales(n), which takes long to compute.
+constexpr auto all_scales = [] {
+  std::array<std::array<float, most_points>, most_points + 1> scales = {};
+  for (const int points : point_counts) scales[points] = point_scales(points);
+  return scales;
+}();
+
+const float* scales_of(const TiledAxis& axis) { return all_scales[axis.points()].data(); }
+
 /// Makes one long line of lines that continue one another on both sides.
 Transform joined(Transform transform) {
   const int64_t width = transform.width;
@@ -156,13 +165,11 @@ std::vector<Pixel> ImageWriter::from_points(const PointMatrices& from, Span tile
 FilterReader::FilterReader(const Tiling& tiling, int64_t most_rows, int64_t width)
     : tiling_(tiling),
       taps_(tiling.down.taps, most_rows, width),
-      columns_(tiling.down.points() * tiling.across.taps, most_rows, width),
-      across_scales_(point_scales(static_cast<int>(tiling.across.points()))) {}
+      columns_(tiling.down.points() * tiling.across.taps, most_rows, width) {}
 
 void FilterReader::read(const TapMatrices<const float>& filter, Span rows, Span columns) {
   const TiledAxis& down = tiling_.down;
   const int64_t taps_across = tiling_.across.taps;
-  const auto scales = point_scales(static_cast<int>(down.points()));
   const TileKernels<float>& kernels = *tile_kernels<float>();
   const PointMatrices packed = taps_.from(0);
   const int64_t width = packed.row_step;
@@ -179,7 +186,7 @@ void FilterReader::read(const TapMatrices<const float>& filter, Span rows, Span 
         .evaluate[down.taps]({.from = {packed.data, packed.point_step},
                               .to = {kept.data, taps_across * kept.point_step},
                               .width = size_,
-                              .scales = scales.data()});
+                              .scales = scales_of(down)});
   }
 }
 
@@ -190,16 +197,14 @@ void FilterReader::to_points(int64_t point_row, const PointMatrices& to) const {
       .evaluate[across.taps]({.from = {kept.data, kept.point_step},
                               .to = {to.data, to.point_step},
                               .width = size_,
-                              .scales = across_scales_.data()});
+                              .scales = scales_of(across)});
 }
 
 FilterWriter::FilterWriter(const Tiling& tiling, int64_t rows, int64_t width)
     : tiling_(tiling),
       rows_(rows),
       columns_(tiling.down.points() * tiling.across.taps, rows, width),
-      swings_(2, rows, width),
-      down_scales_(point_scales(static_cast<int>(tiling.down.points()))),
-      across_scales_(point_scales(static_cast<int>(tiling.across.points()))) {
+      swings_(2, rows, width) {
   std::fill_n(swings_.from(0).data, rows * width, 0.0F);
 }
 
@@ -211,12 +216,12 @@ void FilterWriter::from_points(int64_t point_row, const PointMatrices& from, boo
   float* const swings = swings_.from(accumulate ? 1 : 0).data;
   if (point_row == 0 && accumulate && blocks_ == 1) std::fill_n(swings, size, 0.0F);
   const float gain =
-      point_gain(down.points(), down.taps, point_row) * std::abs(down_scales_[point_row]);
+      point_gain(down.points(), down.taps, point_row) * std::abs(scales_of(down)[point_row]);
   point_kernels(across.points())
       .combine[across.taps]({.from = {from.data, from.point_step},
                              .to = {kept.data, kept.point_step},
                              .width = size,
-                             .scales = across_scales_.data(),
+                             .scales = scales_of(across),
                              .accumulate = accumulate,
                              .swings = swings,
                              .row_gains = &gain});
@@ -241,7 +246,7 @@ void FilterWriter::write(const TapMatrices<float>& filter, const TapMatrices<flo
              .to = {filter.at(0, b, first_row, columns.first), filter.step_down, filter.row_step},
              .lines = rows_,
              .width = columns.count,
-             .scales = down_scales_.data()}));
+             .scales = scales_of(down)}));
   }
 }
 

@@ -122,7 +122,6 @@ class FilterReader {
   const Tiling& tiling_;
   MatrixStack taps_;
   MatrixStack columns_;
-  std::array<float, most_points> across_scales_;
   int64_t size_ = 0;
 };
 
@@ -142,8 +141,6 @@ class FilterWriter {
   int64_t blocks_ = 0;
   MatrixStack columns_;
   MatrixStack swings_;  ///< Of all blocks of tiles, and of the present one.
-  std::array<float, most_points> down_scales_;
-  std::array<float, most_points> across_scales_;
 };
 
 }  // namespace spool::cpu::product

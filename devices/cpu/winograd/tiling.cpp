@@ -75,12 +75,12 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
   Cut whole_depth = {inputs, inputs};
   share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups,
             static_cast<double>(tiling.points()) / kernels.lanes, 4 * least_task_work);
-  return {.tiles = tiles.size,
+  return {.tiles = even_part(tiles.total, tiles.parts()),
           .inputs = rows.size,
           .outputs = columns.size,
           .panel_width = panel_width,
           .shares_filter = shares_filter,
-          .shares_images = !shares_filter || (columns.parts() > 1 && tiles.total <= outputs)};
+          .shares_images = !shares_filter || (columns.parts() > 1 && tiles.total < outputs)};
 }
 
 }  // namespace spool::cpu::product

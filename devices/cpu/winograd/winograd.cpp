@@ -84,7 +84,9 @@ struct Group {
            divide_up(columns, blocks.panel_width);
   }
   int64_t task_work(int64_t tiles, int64_t depth) const {
-    return tiling.points() * tiles * depth * divide_up(blocks.outputs, kernels.lanes);
+    constexpr int64_t transforms = 16;
+    return tiling.points() * tiles * (depth + transforms) *
+           divide_up(blocks.outputs, kernels.lanes);
   }
 };
 
@@ -265,21 +267,7 @@ class FilterGradient : Group {
                  {swings.data() + chunk * inputs * outputs, 0, 0, outputs});
       }
     });
-    run_tasks(partials ? inputs : 0, chunks * tiling.taps() * divide_up(outputs, 4),
-              [&](int64_t begin, int64_t end) {
-                for (int64_t tap = 0; tap < tiling.taps(); ++tap) {
-                  for (int64_t row = begin; row < end; ++row) {
-                    kernels.sum_rows(partials->data() + (tap * inputs + row) * outputs, chunks,
-                                     lines * outputs, outputs,
-                                     result.at(tap / across, tap % across, row, 0), {});
-                  }
-                }
-                float* const total = swings.data() + begin * outputs;
-                for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-                  magnitude_kernels().add_swings(total + chunk * inputs * outputs,
-                                                 (end - begin) * outputs, total);
-                }
-              });
+    if (partials) add_chunks(chunks, partials->data(), swings.data(), result);
     mend_channels({conv, input_images(), inputs, output_images(static_cast<const float*>(conv.b)),
                    outputs, result},
                   swings.data());
@@ -314,6 +302,33 @@ class FilterGradient : Group {
     const Span columns = part_of(outputs, blocks.outputs, take_digit(task, output_blocks));
     const Span rows = part_of(inputs, blocks.inputs, take_digit(task, input_blocks));
     return {part_of(tiling.tiles(), blocks.chunk, task), rows, columns};
+  }
+
+  /// Adds the chunks' sums and swings to those of the first, in order, and moves the sums out.
+  void add_chunks(int64_t chunks, float* sums, float* swings,
+                  const TapMatrices<float>& result) const {
+    // As many streams as the prefetchers follow.
+    constexpr int64_t together = 8;
+    const int64_t lines = tiling.taps() * inputs;
+    run_tasks(lines + inputs, chunks * outputs * 2, [&](int64_t begin, int64_t end) {
+      const int64_t middle = std::clamp(lines, begin, end);
+      float* const first = sums + std::min(begin, lines) * outputs;
+      for (int64_t chunk = 1; chunk < chunks; chunk += together) {
+        kernels.sum_rows(first + chunk * lines * outputs, std::min(together, chunks - chunk),
+                         lines * outputs, (middle - begin) * outputs, first, {.accumulate = true});
+      }
+      for (int64_t line = begin; line < middle; ++line) {
+        const int64_t tap = line / inputs;
+        std::copy_n(
+            sums + line * outputs, outputs,
+            result.at(tap / tiling.across.taps, tap % tiling.across.taps, line % inputs, 0));
+      }
+      for (int64_t chunk = 1; chunk < chunks && middle < end; ++chunk) {
+        float* const total = swings + (middle - lines) * outputs;
+        magnitude_kernels().add_swings(total + chunk * inputs * outputs, (end - middle) * outputs,
+                                       total);
+      }
+    });
   }
 
   void run_task(Workspace& space, const Task& task, const Task& following,
@@ -362,13 +377,14 @@ class FilterGradient : Group {
 
 bool filter_suits_winograd(const kernels::Conv& conv, const std::vector<Piece>& pieces) {
   const auto suits = [&] {
+    if (has_wild_filter(conv)) return false;
     for (const Piece& piece : pieces) {
       const Tiling any = Tiling::of(piece.conv, 1, 1);
       for (int64_t index = 0; index < conv.groups; ++index) {
         if (hides_outliers(Group{piece, any, index}.filtered_images())) return false;
       }
     }
-    return !has_wild_filter(conv);
+    return true;
   };
   if (!conv.kept) return suits();
   const auto& [depth, height, width] = conv.window.axes;
