@@ -96,6 +96,8 @@ class Costs {
     return input_pixels_ * static_cast<double>(planes) * pixel + mirror;
   }
 
+  double without_winograd() const { return std::min({direct(), direct_bf16(), narrow()}); }
+
   double winograd(double points, double tiles) const {
     constexpr double image_transform = 8;
     constexpr double filter_transform = 11;
@@ -205,10 +207,25 @@ bool try_winograd(const kernels::Conv& conv, const Costs& costs) {
   }
   // Each piece passes over the result again, and a strided one over scattered pixels.
   if (pieces.size() > 1) cost *= has_stride_one(conv) ? 1.2 : 1.5;
-  if (cost >= std::min({costs.direct(), costs.direct_bf16(), costs.narrow()})) return false;
+  if (cost >= costs.without_winograd()) return false;
   if (conv.pass != ConvPass::filter_grad && !filter_suits_winograd(conv, pieces)) return false;
   for (size_t i = 0; i < pieces.size(); ++i) convolve_by_winograd(pieces[i], tilings[i]);
   return true;
+}
+
+/// Likewise for a strided forward pass whose pieces would have too few channels to fill a vector.
+bool try_folded_winograd(const kernels::Conv& conv, const Costs& costs) {
+  const int64_t lanes = tile_kernels<float>()->lanes;
+  const auto& [depth, height, width] = conv.window.axes;
+  if (conv.pass != ConvPass::forward || conv.groups > 1 || conv.in_channels >= lanes ||
+      has_stride_one(conv) || depth.size > 1 || height.dilation > 1 || width.dilation > 1) {
+    return false;
+  }
+  const kernels::Conv cells = folded(conv);
+  const PricedTiling cheapest = cheapest_tiling(cells, Costs(cells, lanes));
+  constexpr double copying = 3;
+  const double cost = cheapest.cost + copying * static_cast<double>(kernels::ConvCounts(cells).a);
+  return cost < costs.without_winograd() && convolve_folded(conv, cheapest.tiling);
 }
 
 template <class T>
@@ -217,7 +234,10 @@ kernels::Path run_conv(const kernels::Conv& asked) {
   const Costs costs(asked, tile_kernels<T>()->lanes);
   kernels::Conv conv = asked;
   conv.precision = Precision::f32;
-  if (may_use_winograd(conv, costs) && try_winograd(conv, costs)) return "winograd";
+  if (may_use_winograd(conv, costs) &&
+      (try_folded_winograd(conv, costs) || try_winograd(conv, costs))) {
+    return "winograd";
+  }
   if (costs.direct_bf16() < std::min(costs.direct(), costs.narrow())) {
     convolve_directly<T>(asked);
     return "direct_bf16";

@@ -1,9 +1,14 @@
 #include "devices/cpu/winograd/pieces.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <numeric>
+#include <span>
 
 #include "devices/cpu/gemm/grid.h"
+#include "devices/cpu/parallel.h"
+#include "devices/cpu/winograd/magnitudes.h"
 
 namespace spool::cpu::product {
 namespace {
@@ -92,6 +97,64 @@ std::vector<Piece> pieces_of(const kernels::Conv& conv) {
     pieces[i].conv.accumulate = true;
   }
   return pieces;
+}
+
+kernels::Conv folded(kernels::Conv conv) {
+  for (WindowAxis& axis : std::span(conv.window.axes).subspan(1)) {
+    const int64_t taps = divide_up(axis.size, axis.stride);
+    conv.in_channels *= axis.stride;
+    axis = {.input = axis.output + taps - 1, .output = axis.output, .size = taps};
+  }
+  return conv;
+}
+
+void fold_filter(const kernels::Conv& conv, float* to) {
+  const auto& [depth, height, width] = conv.window.axes;
+  const kernels::Conv cells = folded(conv);
+  const int64_t tap_size = conv.in_channels * conv.out_channels;
+  std::fill_n(to, kernels::ConvCounts(cells).filter, 0.0F);
+  for (int64_t tap = 0; tap < conv.window.taps(); ++tap) {
+    int64_t y = tap / width.size;
+    int64_t x = tap % width.size;
+    const int64_t place = take_digit(y, height.stride) * width.stride + take_digit(x, width.stride);
+    const int64_t cell = y * cells.window.axes[2].size + x;
+    std::copy_n(static_cast<const float*>(conv.b) + tap * tap_size, tap_size,
+                to + (cell * height.stride * width.stride + place) * tap_size);
+  }
+}
+
+bool fold_images(const kernels::Conv& conv, float* to) {
+  const WindowAxis& height = conv.window.axes[1];
+  const WindowAxis& width = conv.window.axes[2];
+  const kernels::Conv cells = folded(conv);
+  const int64_t rows = cells.window.axes[1].input;
+  const int64_t columns = cells.window.axes[2].input;
+  const int64_t length = columns * cells.in_channels;
+  const int64_t source_length = width.input * conv.in_channels;
+  const int64_t run = width.stride * conv.in_channels;
+  std::atomic<bool> are_finite = true;
+  parallel_for(conv.window.batch * conv.window.axes[0].input * rows, grain_for(length),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t row = begin; row < end; ++row) {
+                   float* const line = to + row * length;
+                   std::fill_n(line, length, 0.0F);
+                   const int64_t top = height.source(row % rows, 0);
+                   const Span ys = inside(top, height.stride, 1, height.input);
+                   for (int64_t y = ys.first; y < ys.end(); ++y) {
+                     const float* from = static_cast<const float*>(conv.a) +
+                                         (row / rows * height.input + top + y) * source_length;
+                     for (int64_t i = 0; i < run; ++i) {
+                       const int64_t first = i - width.pad_before * conv.in_channels;
+                       const Span xs = inside(first, columns, run, source_length);
+                       for (int64_t x = xs.first; x < xs.end(); ++x)
+                         line[x * cells.in_channels + y * run + i] = from[first + x * run];
+                     }
+                   }
+                   if (!std::isfinite(magnitude_kernels().largest(line, length)))
+                     are_finite = false;
+                 }
+               });
+  return are_finite;
 }
 
 }  // namespace spool::cpu::product

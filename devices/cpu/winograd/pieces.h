@@ -34,4 +34,12 @@ bool splits_into_pieces(const kernels::Conv& conv);
 /// Run in order, they give the whole f32 convolution.
 std::vector<Piece> pieces_of(const kernels::Conv& conv);
 
+/// A strided forward pass as one piece: the pixels of each cell, which is a stride high and wide,
+/// become one pixel's channels. Needs one group, no dilation, and size and stride 1 in depth.
+kernels::Conv folded(kernels::Conv conv);
+/// Zeros fill the last taps' cells.
+void fold_filter(const kernels::Conv& conv, float* to);
+/// Returns whether they are finite, as they must be to meet those zeros.
+bool fold_images(const kernels::Conv& conv, float* to);
+
 }  // namespace spool::cpu::product

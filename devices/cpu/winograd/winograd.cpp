@@ -410,4 +410,23 @@ void convolve_by_winograd(const Piece& piece, const Tiling& tiling) {
   });
 }
 
+bool convolve_folded(const kernels::Conv& conv, const Tiling& tiling) {
+  kernels::Conv cells = folded(conv);
+  const kernels::ConvCounts counts(cells);
+  const auto& [depth, height, width] = conv.window.axes;
+  const kernels::KeptForms::Key key = {"folded filter",
+                                       {counts.filter, conv.in_channels, conv.out_channels,
+                                        height.size, height.stride, width.size, width.stride}};
+  const kernels::KeptForms::Form filter = kernels::find_or_make(
+      conv.kept, key, counts.filter * int64_t{sizeof(float)},
+      [&](std::byte* form) { fold_filter(conv, reinterpret_cast<float*>(form)); });
+  const detail::Scratch<float> images(counts.a);
+  cells.a = images.data();
+  cells.b = filter->data();
+  const std::vector<Piece> pieces = pieces_of(cells);
+  if (!filter_suits_winograd(cells, pieces) || !fold_images(conv, images.data())) return false;
+  convolve_by_winograd(pieces.front(), tiling);
+  return true;
+}
+
 }  // namespace spool::cpu::product

@@ -12,4 +12,7 @@ bool filter_suits_winograd(const kernels::Conv& conv, const std::vector<Piece>& 
 /// Needs a filter that suits it.
 void convolve_by_winograd(const Piece& piece, const Tiling& tiling);
 
+/// Runs `folded(conv)`, unless the filter does not suit it or the images are not finite.
+bool convolve_folded(const kernels::Conv& conv, const Tiling& tiling);
+
 }  // namespace spool::cpu::product

@@ -227,6 +227,17 @@ TEST_CASE("markers change only the results that they are terms of" *
   CHECK(tiled > rounds * 3 / 4);
 }
 
+TEST_CASE("a marker beside a folded filter's zeros stays out of their results") {
+  kernels::Conv conv = same_conv(ConvPass::forward, 1, 1, 3, 64);
+  conv.window.axes[1] = conv.window.axes[2] = window_axis(96, 7, 2, 1, 3, 3);
+  for (const float marker : {-9999.0F, 1e20F, NAN, INFINITY}) {
+    MarkedConv marked(conv, /*marks_a=*/true, /*has_bias=*/true);
+    marked.mark(marker, [](int64_t i) { return i % 1009 == 0; });
+    const Paths paths = marked.check();
+    if (std::isfinite(marker)) CHECK(paths.contains("winograd"));
+  }
+}
+
 TEST_CASE("a marker that every output cancels does not round its neighbours away") {
   constexpr int64_t side = 24;
   constexpr int64_t channels = 32;

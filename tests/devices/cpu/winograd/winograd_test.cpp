@@ -116,6 +116,30 @@ TEST_CASE("the pieces of a strided or 3-D convolution add up to the portable one
   }
 }
 
+TEST_CASE("a folded convolution agrees with the portable one") {
+  Dice dice(6);
+  for (int round = 0; round < 30; ++round) {
+    kernels::Conv conv =
+        same_conv(kernels::ConvPass::forward, 2, 1, dice.between(1, 5), dice.one_of({8, 21}));
+    if (dice.one_in(4)) conv.window.axes[0] = window_axis(3, 1, 1, 1, 1, 1);
+    for (const int axis : {1, 2}) {
+      const int64_t stride = dice.between(1, 3);
+      const int64_t taps = dice.between(stride + 1, 3 * stride);
+      conv.window.axes[axis] = window_axis(dice.between(taps, 15), taps, stride, 1,
+                                           dice.between(0, taps), dice.between(0, 2));
+    }
+    conv.relu = dice.flip();
+    conv.accumulate = dice.flip();
+    ProductCase product(conv, dice.flip());
+    product.algorithm = [](const kernels::Conv& filled) {
+      CHECK(cpu::product::convolve_folded(
+          filled, cpu::product::Tiling::of(cpu::product::folded(filled), 3, 4)));
+      return "winograd";
+    };
+    check_against_portable(product, winograd_error);
+  }
+}
+
 TEST_CASE("large strided and 3-D convolutions take Winograd's algorithm, unless it skips pixels" *
           doctest::test_suite("full size")) {
   for (const kernels::ConvPass pass : conv_passes) {
