@@ -19,14 +19,19 @@ struct Bands {
   product::PointMatrices left;
   product::PointMatrices right;
   product::PointMatrices result;
-  /// The bands fetch the next panel meanwhile, `pace` bytes for each vector that they load.
+  /// The bands fetch the next panel meanwhile, `pace` bytes for each cache line that they load.
   uintptr_t ahead;
   int64_t pace;
 };
 
+constexpr int64_t lines_of(int64_t vectors) {
+  return product::divide_up(vectors * int64_t{sizeof(Vector<float>)}, product::line_bytes);
+}
+
 template <bool is_transposed, int vectors, int rows>
 void multiply_bands(const product::PointProducts& products, const Bands& bands) {
   constexpr int64_t lanes = lane_count<float>;
+  constexpr int64_t lines = lines_of(vectors);
   const Tag<float> d;
   const Bands b = bands;
   const int64_t depth = products.depth;
@@ -48,20 +53,22 @@ void multiply_bands(const product::PointProducts& products, const Bands& bands) 
       do {
         Vector<float> factors[vectors];
         SPOOL_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          factors[v] = hn::LoadU(d, right + v * lanes);
-          if constexpr (!is_transposed && vectors > 1) {
+        for (int v = 0; v < vectors; ++v) factors[v] = hn::LoadU(d, right + v * lanes);
+        if constexpr (!is_transposed && vectors > 1) {
+          SPOOL_UNROLL
+          for (int line = 0; line < lines; ++line) {
             // NOLINTNEXTLINE(performance-no-int-to-ptr)
-            __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-            ahead += b.pace;
+            __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * b.pace), 0, 2);
           }
+          ahead += lines * b.pace;
         }
         SPOOL_UNROLL
         for (int r = 0; r < rows; ++r) {
           const Vector<float> repeated = hn::Set(d, left[r * row_step]);
           SPOOL_UNROLL
-          for (int v = 0; v < vectors; ++v)
+          for (int v = 0; v < vectors; ++v) {
             sums[r][v] = hn::MulAdd(repeated, factors[v], sums[r][v]);
+          }
         }
         left = opaque(left + (is_transposed ? b.left.row_step : 1));
         right += b.right.row_step;
@@ -71,8 +78,9 @@ void multiply_bands(const product::PointProducts& products, const Bands& bands) 
         SPOOL_UNROLL
         for (int r = 0; r < rows; ++r, held += b.result.row_step) {
           SPOOL_UNROLL
-          for (int v = 0; v < vectors; ++v)
+          for (int v = 0; v < vectors; ++v) {
             sums[r][v] = hn::Add(sums[r][v], hn::LoadU(d, held + v * lanes));
+          }
         }
       }
       SPOOL_UNROLL
@@ -85,7 +93,7 @@ void multiply_bands(const product::PointProducts& products, const Bands& bands) 
 }
 
 using BandKernel = void (*)(const product::PointProducts&, const Bands&);
-constexpr int tallest_band = 8;
+constexpr int tallest_band = product::rows_of_tile(1, tile_vectors);
 
 /// [(vectors - 1) * tallest_band + rows - 1]
 template <bool is_transposed, int... i>
@@ -106,19 +114,20 @@ void multiply_all_points([[maybe_unused]] const product::PointProducts& p) {
       product::divide_up(p.rows, product::rows_of_tile(p.panel_width / lanes, tile_vectors));
   const int64_t height = p.rows / bands;
   const int64_t taller = p.rows % bands;
-  const int64_t pace = product::divide_up(lanes * sizeof(float), bands);
+  const int64_t pace = product::divide_up(product::line_bytes, bands);
   // Large matrices are finished one by one, while they are in the cache.
-  const int64_t together = p.depth * p.columns > 2048 ? 1 : p.points;
+  constexpr int64_t small_floats = 2048;
+  const int64_t together = p.depth * p.columns > small_floats ? 1 : p.points;
   for (int64_t point = 0; point < p.points; point += together) {
     product::PointMatrices panel = p.right.from(point);
     for (int64_t column = 0; column < p.columns; column += p.panel_width) {
       const int64_t vectors = std::min(p.panel_width, p.columns - column) / lanes;
-      // Past the last panel comes the first one of the next point.
-      const bool has_more = together == 1 && column + p.panel_width < p.columns;
-      auto ahead = has_more ? reinterpret_cast<uintptr_t>(panel.data + p.panel_step)
-                            : reinterpret_cast<uintptr_t>(together == 1 ? p.right.from(point).data
-                                                                        : panel.data) +
-                                  panel.point_step * sizeof(float);
+      int64_t to_next = panel.point_step;
+      if (together == 1) {
+        const bool is_last = column + p.panel_width >= p.columns;
+        to_next = is_last ? to_next - (panel.data - p.right.from(point).data) : p.panel_step;
+      }
+      uintptr_t ahead = reinterpret_cast<uintptr_t>(panel.data) + to_next * sizeof(float);
       int64_t row = 0;
       for (const auto& [count, rows] : {std::pair{taller, height + 1}, {bands - taller, height}}) {
         if (count == 0) continue;
@@ -127,7 +136,7 @@ void multiply_all_points([[maybe_unused]] const product::PointProducts& p) {
                 p.left_is_transposed ? p.left.from(point, 0, row) : p.left.from(point, row), panel,
                 p.result.from(point, row, column), ahead, pace});
         row += count * rows;
-        ahead += count * p.depth * vectors * pace;
+        ahead += count * p.depth * lines_of(vectors) * pace;
       }
       panel.data += p.panel_step;
     }

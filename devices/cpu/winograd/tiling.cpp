@@ -3,10 +3,10 @@
 #include "devices/cpu/gemm/blocking.h"
 
 namespace spool::cpu::product {
-
 namespace {
 
 constexpr int64_t float_bytes = sizeof(float);
+constexpr int64_t usual_block_tiles = 24;
 
 WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tiling, int64_t inputs,
                                    int64_t outputs) {
@@ -17,12 +17,12 @@ WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tili
   rows.limit(96);
   columns.limit(WorkingAlone::is_on() ? 128 : 96);
   if (!WorkingAlone::is_on()) {
-    // Each chunk of tiles is transformed back, and leaves a partial result.
+    // Each chunk of tiles is transformed back and leaves a partial result, so it has a least size.
     constexpr int64_t partial_bytes = 5 << 20;
     const int64_t chunks =
         partial_bytes / (tiling.taps() * inputs * outputs * float_bytes * conv.groups) + 1;
-    const int64_t chunk =
-        std::max(divide_up(tiles.total, chunks), 24 * std::max<int64_t>(64 / tiling.points(), 1));
+    const int64_t least = usual_block_tiles * std::max<int64_t>(64 / tiling.points(), 1);
+    const int64_t chunk = std::max(divide_up(tiles.total, chunks), least);
     if (inputs <= 64 && chunk <= most_summed_tiles) {
       // A thread transforms x once for neighbouring tasks, so these may be narrow.
       tiles.limit(chunk);
@@ -45,16 +45,18 @@ WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tili
 
 WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tiling& tiling,
                                           int64_t inputs, int64_t outputs) {
-  if (conv.pass == kernels::ConvPass::filter_grad)
+  if (conv.pass == kernels::ConvPass::filter_grad) {
     return gradient_blocking(conv, tiling, inputs, outputs);
+  }
   const TileKernels<float>& kernels = *tile_kernels<float>();
   // What is shared goes through memory, so it should be the smaller operand.
   const bool has_few_tiles = 2 * tiling.tiles() <= outputs;
   const bool shares_filter = conv.kept || !has_few_tiles;
   int64_t panel_width = kernels.panel_width(outputs);
   // Narrow panels give enough tasks without cutting the tiles, which reads the filter again.
-  if (has_few_tiles && !(conv.kept && WorkingAlone::is_on()))
+  if (has_few_tiles && !(conv.kept && WorkingAlone::is_on())) {
     panel_width = std::min(panel_width, 2 * kernels.lanes);
+  }
   Cut tiles = {tiling.tiles(), kernels.tile_rows(panel_width)};
   Cut rows = {inputs, 16};
   Cut columns = {outputs, panel_width};
@@ -62,7 +64,7 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
     // The farther the filter comes from, the more tiles should use it. Tiles of few points need
     // more company to be worth a task.
     const int64_t filter_bytes = tiling.points() * inputs * outputs * float_bytes;
-    const int64_t company = filter_bytes > 2 * kernels.cache_bytes ? 56 : 24;
+    const int64_t company = filter_bytes > 2 * kernels.cache_bytes ? 56 : usual_block_tiles;
     tiles.limit(std::clamp<int64_t>(384 / tiling.points(), company, most_block_tiles));
     if (filter_bytes > kernels.cache_bytes) tiles.unit = tiles.size;
     rows.limit(most_summed_channels);
