@@ -32,8 +32,8 @@ void Planner::remember(const std::shared_ptr<const Plan>& plan) {
 bool Planner::run(Graph& graph) {
   graph.analyse();
   fuse_products(graph, weights_);
-  if (switches.runs_blocks) split_norm_gradients(graph);
-  graph.analyse();
+  fuse_norms_into_concats(graph);
+  split_norm_gradients(graph);
 
   Outline outline(graph);
   std::shared_ptr<const Plan> plan = find(outline);

@@ -9,8 +9,10 @@ namespace spool::graph {
 struct Switches {
   bool keeps_weights = true;
   bool fuses_epilogues = true;
+  bool fuses_bands = true;
   bool runs_blocks = true;
   bool reorders = true;
+  bool minds_memory = true;
   /// An op on less than this stays in the cache anyway, and does not wait for others.
   int64_t least_bytes = 256 << 10;
   /// What a block of rows may touch in all.

@@ -109,7 +109,7 @@ struct NormalizeBody {
 
   SPOOL_HD void operator()(int64_t offset) const {
     const T x = static_cast<const T*>(kernel.x)[offset];
-    static_cast<T*>(kernel.y)[offset] =
+    static_cast<T*>(kernel.y)[kernel.in_band(offset)] =
         channels[channel_at(kernel.extents, offset)].output(x, kernel.relu);
   }
 };
@@ -125,7 +125,7 @@ struct NormalizeGradBody {
   SPOOL_HD T x_at(int64_t offset) const { return static_cast<const T*>(kernel.forward.x)[offset]; }
 
   SPOOL_HD T dy_at(int64_t offset, int64_t channel) const {
-    return channels[channel].dy_before_relu(x_at(offset), static_cast<const T*>(kernel.dy)[offset],
+    return channels[channel].dy_before_relu(x_at(offset), static_cast<const T*>(kernel.dy)[kernel.forward.in_band(offset)],
                                             kernel.forward.relu);
   }
 

@@ -1,4 +1,4 @@
-// An op first joins the latest group that has its input in the cache. Then whatever would only
+// An op first joins the group that makes its input, or else the latest that reads it. Then whatever would only
 // write a value for a later group to read moves into that group.
 #include "graph/blocks/groups.h"
 
@@ -21,10 +21,12 @@ class Grouping {
     for (int op = 0; op < std::ssize(outline_.ops); ++op) {
       int earliest = reorders ? 0 : static_cast<int>(rows_.size()) - 1;
       int group = none;
+      int source = none;
       for (const Outline::Operand& input : outline_.inputs(op)) {
         if (input.value == none) continue;
         if (const int producer = outline_.values[input.value].producer; producer != none) {
           earliest = std::max(earliest, group_of_[producer] + (flows(op, input) ? 0 : 1));
+          if (flows(op, input)) source = std::max(source, group_of_[producer]);
         }
         const int toucher = last_toucher_[input.value];
         if (input.has_rows && toucher != none && rows_[toucher] == outline_.ops[op].rows) {
@@ -33,6 +35,7 @@ class Grouping {
         reads_.push_back(
             {op, &input, std::exchange(first_read_[input.value], static_cast<int>(reads_.size()))});
       }
+      if (source >= earliest) group = source;
       if (group == none || group < earliest) {
         group = static_cast<int>(rows_.size());
         rows_.push_back(outline_.ops[op].rows);

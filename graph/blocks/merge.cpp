@@ -5,7 +5,7 @@
 
 #include "devices/kernels/reduce.h"
 #include "devices/portable/rules/normalize_rule.h"
-#include "graph/rewrite/rewrites.h"
+#include "graph/rewrite/norm_parts.h"
 #include "ops/shared/checks.h"
 
 namespace spool::graph {
@@ -64,7 +64,7 @@ void weigh_means(const BlockLayout& layout, const Tensor& partial) {
 }  // namespace
 
 bool may_run_again(const OpType& type) {
-  return &type == &detail::op_type<MomentsOp> || &type == &detail::op_type<detail::BatchNormGradOp>;
+  return &type == &detail::op_type<MomentsOp> || &type == &detail::op_type<NormSumsOp>;
 }
 
 std::vector<Tensor> merge(const Node& node, const BlockLayout& layout, Inputs partials) {

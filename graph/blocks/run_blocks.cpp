@@ -1,10 +1,12 @@
 #include "graph/blocks/run_blocks.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "devices/cpu/parallel.h"
+#include "devices/cpu/upcoming.h"
 #include "graph/blocks/merge.h"
-#include "graph/rewrite/rewrites.h"
+#include "graph/rewrite/norm_parts.h"
 
 namespace spool::graph {
 namespace {
@@ -45,6 +47,7 @@ class BlockRun {
 
   void run() {
     for (std::size_t i = 0; i < operands_.size(); ++i) addresses_.push_back(address_of(i));
+    list_first_touches();
     cpu::parallel_for(layout_.blocks(), 1,
                       [&](int64_t begin, int64_t end) { run_range(begin, end); });
     std::size_t index = 0;
@@ -87,6 +90,13 @@ class BlockRun {
     return {start(memory), 0, buffer.kind == Buffer::partial ? bytes : step};
   }
 
+  void list_first_touches() {
+    std::unordered_set<const std::byte*> seen;
+    for (std::size_t i = 0; i < addresses_.size(); ++i) {
+      if (addresses_[i].step > 0 && seen.insert(addresses_[i].base).second) first_touches_.push_back(i);
+    }
+  }
+
   TensorSpec block_spec(std::size_t index, int64_t rows) const {
     TensorSpec spec = TensorAccess::remembered_spec(*operands_[index]);
     if (!layout_.places[index].has_rows) {
@@ -105,6 +115,15 @@ class BlockRun {
     std::vector<Tensor> views(operands_.size(), TensorAccess::borrow(scratch.data(), 0, DType::u8,
                                                                      detail::host_memory(), {}));
     std::vector<TensorSpec> specs(operands_.size());
+    std::vector<cpu::Upcoming::Bytes> regions;
+    for (int64_t block = begin; block < end; ++block) {
+      for (const std::size_t i : first_touches_) regions.emplace_back(addresses_[i].base + block * addresses_[i].step, addresses_[i].step);
+    }
+    const detail::ScopedValue restored(cpu::Upcoming::of_this_thread(), {});
+    std::size_t touched = 0, horizon = 0;
+    int64_t ahead = 0;
+    const int64_t window = (getenv("WIN") ? atoi(getenv("WIN")) : 300) << 10;
+    const auto size_of_region = [&](std::size_t i) { return addresses_[first_touches_[i % first_touches_.size()]].step; };
     for (int64_t block = begin; block < end; ++block) {
       for (std::size_t i = 0; i < views.size(); ++i) {
         if (block == begin || block + 1 == layout_.blocks()) {
@@ -120,6 +139,9 @@ class BlockRun {
         Forward call = ForwardAccess::make(
             *node.type, {&views[first], node.inputs.size()}, {&specs[output], node.outputs.size()},
             {&views[output], node.outputs.size()}, 0, node.kept.get());
+        for (; touched < (block - begin + 1) * first_touches_.size() && first_touches_[touched % first_touches_.size()] < output + node.outputs.size(); ++touched) ahead -= size_of_region(touched);
+        for (; horizon < regions.size() && (horizon < touched || ahead < window); ++horizon) ahead += size_of_region(horizon);
+        cpu::Upcoming::of_this_thread().regions = std::span(regions).subspan(touched, horizon - touched);
         ForwardAccess::entrust_outputs(call);
         const uint64_t t0 = debug ? __builtin_ia32_rdtsc() : 0; // DEBUG
         node.type->forward(node.op, call);
@@ -151,6 +173,7 @@ class BlockRun {
   const BlockLayout& layout_;
   std::vector<const Tensor*> operands_;  ///< In the order of the layout's places.
   std::vector<Address> addresses_;
+  std::vector<std::size_t> first_touches_;
   std::vector<Tensor> buffers_;
 };
 

@@ -1,6 +1,7 @@
 #include "graph/blocks/schedule.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace spool::graph {
 namespace {
@@ -66,42 +67,103 @@ std::vector<int64_t> memory_by_step(const Outline& outline, const Schedule& step
   return peaks;
 }
 
-Schedule fused_schedule(const Outline& outline, bool reorders) {
-  const std::vector<Group> groups = find_groups(outline, reorders);
-  const std::vector<int> last_group = last_touches(outline, groups, std::identity());
-  Schedule steps;
-  for (int i = 0; i < std::ssize(groups); ++i) {
-    if (auto layout = lay_out(outline, groups[i], i, last_group)) {
-      steps.push_back({groups[i][0], std::move(layout)});
-    } else {
-      for (const int op : groups[i]) steps.push_back({op});
+/// The turn at which to cut a group in two so that it takes the least memory. The second part writes
+/// its results only after the first has let go of its inputs.
+std::ptrdiff_t thriftiest_cut(const Outline& outline, const Group& group, int index, const std::vector<int>& last_group) {
+  std::unordered_map<int, int> last_turn;
+  for (int turn = 0; turn < std::ssize(group); ++turn) {
+    for (const Outline::Operand& x : outline.inputs(group[turn])) last_turn[x.value] = turn;
+  }
+  int64_t unmade = 0;
+  const auto outlasts = [&](int value) { return outline.values[value].escapes || last_group[value] > index; };
+  for (const int op : group) {
+    for (const Outline::Operand& y : outline.outputs(op)) unmade += y.has_rows && outlasts(y.value) ? y.bytes : 0;
+  }
+  int64_t made = 0;  // And still needed.
+  int64_t freed = 0;
+  std::pair<int64_t, std::ptrdiff_t> best = {INT64_MAX, 1};
+  for (int turn = 0; turn + 1 < std::ssize(group); ++turn) {
+    for (const Outline::Operand& y : outline.outputs(group[turn])) {
+      if (!y.has_rows) continue;
+      made += y.bytes;
+      if (outlasts(y.value)) unmade -= y.bytes;
+    }
+    for (const Outline::Operand& x : outline.inputs(group[turn])) {
+      if (!x.has_rows || outlasts(x.value) || last_turn[x.value] != turn) continue;
+      last_turn[x.value] = Outline::none;
+      const bool is_own = std::ranges::binary_search(group, outline.values[x.value].producer);
+      is_own ? made -= x.bytes : freed += x.bytes;
+    }
+    best = std::min(best, {made + std::max<int64_t>(unmade - freed, 0), turn + 1});
+  }
+  return best.second;
+}
+
+/// The steps of some groups, and the index of each one's group.
+struct Draft {
+  Draft(const Outline& outline, const std::vector<Group>& groups)
+      : last_group(last_touches(outline, groups, std::identity())) {
+    for (int i = 0; i < std::ssize(groups); ++i) {
+      if (auto layout = lay_out(outline, groups[i], i, last_group)) {
+        steps.push_back({groups[i][0], std::move(layout)});
+      } else {
+        for (const int op : groups[i]) steps.push_back({op});
+      }
+      group_of_step.resize(steps.size(), i);
     }
   }
+
+  std::vector<int> last_group;
+  Schedule steps;
+  std::vector<int> group_of_step;
+};
+
+/// Empty if a few rounds of cutting groups in two do not bring it within `limit`.
+Schedule reordered_within(const Outline& outline, int64_t limit) {
+  constexpr int most_rounds = 3;
+  std::vector<Group> groups = find_groups(outline, /*reorders=*/true);
+  for (int round = 0; round < most_rounds; ++round) {
+    Draft draft(outline, groups);
+    const std::vector<int64_t> peaks = memory_by_step(outline, draft.steps);
+    if (getenv("SHOW")) { for (size_t i = 0; i < peaks.size(); ++i) if (draft.steps[i].fused) printf("%.1f/%.1f %s rows %ld scratch %ld\n", peaks[i]/1e6, limit/1e6, draft.steps[i].fused->name.c_str(), draft.steps[i].fused->block_rows, draft.steps[i].fused->scratch_bytes); else if (peaks[i] > limit) printf("%.1f %s\n", peaks[i]/1e6, outline.ops[draft.steps[i].node].type->name);} // DEBUG
+    if (getenv("ANY")) return std::move(draft.steps); // DEBUG
+    if (std::ranges::max(peaks) <= limit) return std::move(draft.steps);
+    std::vector<Group> parts;
+    for (std::size_t step = 0; step < peaks.size(); ++step) {
+      const int index = draft.group_of_step[step];
+      if (step > 0 && index == draft.group_of_step[step - 1]) continue;
+      const Group& group = groups[index];
+      auto cut = group.end();
+      if (peaks[step] > limit && draft.steps[step].fused) cut = group.begin() + thriftiest_cut(outline, group, index, draft.last_group);
+      parts.emplace_back(group.begin(), cut);
+      if (cut != group.end()) parts.emplace_back(cut, group.end());
+    }
+    groups = std::move(parts);
+  }
+  return {};
+}
+
+Schedule op_by_op(const Outline& outline) {
+  Schedule steps(outline.ops.size());
+  for (int op = 0; op < std::ssize(steps); ++op) steps[op].node = op;
   return steps;
 }
 
 }  // namespace
 
-Schedule schedule(const Outline& outline) {
-  Schedule plain(outline.ops.size());
-  for (int op = 0; op < std::ssize(plain); ++op) plain[op].node = op;
-  const auto is_large = [&](const Outline::Operand& x) {
-    return x.has_rows && x.bytes >= 2 * outline.allowed.least_bytes;
-  };
-  if (std::ranges::none_of(outline.operands, is_large)) return plain;
+std::vector<int64_t> memory_by_op(const Outline& outline) { return memory_by_step(outline, op_by_op(outline)); }
 
-  const int64_t limit = std::ranges::max(memory_by_step(outline, plain));
+Schedule schedule(const Outline& outline) {
+  const auto is_large = [&](const Outline::Operand& x) { return x.has_rows && x.bytes >= 2 * outline.allowed.least_bytes; };
+  if (std::ranges::none_of(outline.operands, is_large)) return op_by_op(outline);
+
+  const int64_t limit = outline.allowed.minds_memory ? std::ranges::max(memory_by_op(outline)) : INT64_MAX;
   if (outline.allowed.reorders) {
-    Schedule steps = fused_schedule(outline, /*reorders=*/true);
-    if (getenv("SHOW"))
-      printf("limit %ld planned %ld\n", limit, std::ranges::max(memory_by_step(outline, steps)));
-    if (getenv("SHOW")) { auto p = memory_by_step(outline, steps); for (size_t i = 0; i < p.size(); ++i) if (steps[i].fused) printf("%.1f %s rows %ld scratch %ld\n", p[i]/1e6, steps[i].fused->name.c_str(), steps[i].fused->block_rows, steps[i].fused->scratch_bytes); else if (p[i] > limit) printf("%.1f %s\n", p[i]/1e6, outline.ops[steps[i].node].type->name);} // DEBUG
-    if (getenv("ANY")) return steps; // DEBUG
-    if (std::ranges::max(memory_by_step(outline, steps)) <= limit) return steps;
+    if (Schedule steps = reordered_within(outline, limit); !steps.empty()) return steps;
   }
   // In the order of the calls, a group that takes too much can run op by op, whatever the others
   // do.
-  Schedule steps = fused_schedule(outline, /*reorders=*/false);
+  Schedule steps = Draft(outline, find_groups(outline, /*reorders=*/false)).steps;
   const std::vector<int64_t> peaks = memory_by_step(outline, steps);
   Schedule within_limit;
   for (std::size_t i = 0; i < steps.size(); ++i) {

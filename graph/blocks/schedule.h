@@ -11,6 +11,9 @@ struct Step {
 };
 using Schedule = std::vector<Step>;
 
+/// The bytes of the graph's own values that are live during each op, in the order of the calls.
+std::vector<int64_t> memory_by_op(const Outline& outline);
+
 /// It never holds more memory at once than the ops would in the order of their calls.
 Schedule schedule(const Outline& outline);
 

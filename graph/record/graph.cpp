@@ -19,7 +19,8 @@ std::span<Tensor> Graph::copy_of(Inputs tensors) {
   return {first, std::uninitialized_copy(tensors.begin(), tensors.end(), first)};
 }
 
-void Graph::fill(Node& node, const OpType& type, const void* op, Inputs inputs, Inputs outputs) {
+Node Graph::make_node(const OpType& type, const void* op, Inputs inputs, Inputs outputs) {
+  Node node;
   try {
     node.inputs = copy_of(inputs);
     node.outputs = copy_of(outputs);
@@ -30,6 +31,7 @@ void Graph::fill(Node& node, const OpType& type, const void* op, Inputs inputs, 
     drop(node);
     throw;
   }
+  return node;
 }
 
 void Graph::drop(Node& node) {
@@ -65,6 +67,11 @@ void Graph::analyse() {
       if (y.defined()) value(y).producer = i;
     }
   }
+}
+
+Node* Graph::only_user(const Tensor& x) {
+  const Value& value = value_of(x);
+  return value.escapes || value.uses != 1 || !nodes[value.last_user].type ? nullptr : &nodes[value.last_user];
 }
 
 void Graph::run(Node& node) {

@@ -39,6 +39,11 @@ struct Value {
   bool escapes = false;  ///< Something outside the graph refers to it.
 };
 
+inline bool are_same(const Tensor& a, const Tensor& b) {
+  return &TensorAccess::storage(a) == &TensorAccess::storage(b) && a.spec() == b.spec() &&
+         TensorAccess::offset(a) == TensorAccess::offset(b);
+}
+
 class Graph {
  public:
   Graph() = default;
@@ -48,8 +53,8 @@ class Graph {
 
   /// A pending tensor, to be the output of the next node.
   Tensor new_value(const TensorSpec& spec, std::shared_ptr<detail::PendingWork> work);
-  /// Sets an empty node to copies of these.
-  void fill(Node& node, const OpType& type, const void* op, Inputs inputs, Inputs outputs);
+  /// With copies of these. It must be put among `nodes` or dropped.
+  Node make_node(const OpType& type, const void* op, Inputs inputs, Inputs outputs);
   /// Lets go of a node's tensors and op.
   static void drop(Node& node);
 
@@ -57,6 +62,9 @@ class Graph {
   void analyse();
   /// `x` must be pending.
   const Value& value_of(const Tensor& x) const { return values[TensorAccess::storage(x).number]; }
+
+  /// The one node that reads pending `x`, if it does so once and nothing else refers to `x`.
+  Node* only_user(const Tensor& x);
 
   /// Runs a node whose inputs are ready, fulfils its outputs, and drops it.
   void run(Node& node);

@@ -133,7 +133,7 @@ void Recorder::append(const OpType& type, const void* op, Inputs inputs,
                      : TensorAccess::allocate(specs[i].shape, specs[i].dtype);
   }
   Node& node = graph.nodes.emplace_back();
-  graph.fill(node, type, op, inputs, outputs);
+  node = graph.make_node(type, op, inputs, outputs);
   for (Tensor& y : node.outputs) {
     if (TensorAccess::is_ready(y) || TensorAccess::storage(y).number < first_value) {
       y = TensorAccess::without_values(y);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "devices/portable/rules/normalize_rule.h"
+#include "graph/rewrite/norm_parts.h"
 #include "graph/rewrite/rewrites.h"
 #include "graph/switches.h"
 #include "ops/arrange/strided.h"
@@ -66,36 +67,29 @@ class Epilogue {
     inputs_.resize(3);
   }
 
-  void fuse() {
+  bool fuse() {
     const bool has_norm = take_norm();
     const bool has_add = take_add();
     take_relu();
-    if (taken_.size() == 1) return;
+    if (taken_.size() == 1) return false;
     if (!inputs_[2].defined()) inputs_[2] = bias_of([](int64_t) { return 0.0; });
-    Node fused;
-    graph_.fill(fused, fused_conv_type(has_norm, has_add, op_.conv.fuses_relu), &op_, inputs_,
+    Node fused = graph_.make_node(fused_conv_type(has_norm, has_add, op_.conv.fuses_relu), &op_, inputs_,
                 taken_.back()->outputs);
     fused.has_fixed_weights = node_.has_fixed_weights;
     if (folded_) fused.kept = forms_of(folded_);
     for (Node* node : taken_) Graph::drop(*node);
     node_ = std::move(fused);
+    graph_.values[TensorAccess::storage(node_.outputs[0]).number].producer = index_;
+    return true;
   }
 
  private:
   const Tensor& result() const { return taken_.back()->outputs[0]; }
 
-  bool is_result(const Tensor& x) const {
-    return &TensorAccess::storage(x) == &TensorAccess::storage(result()) &&
-           x.spec() == result().spec();
-  }
+  bool is_result(const Tensor& x) const { return are_same(x, result()); }
 
   /// The only reader of the result so far, if the epilogue can go on.
-  Node* next() const {
-    const Value& value = graph_.value_of(result());
-    if (op_.conv.fuses_relu || value.escapes || value.uses != 1) return nullptr;
-    Node& user = graph_.nodes[value.last_user];
-    return user.type && user.outputs[0].defined() ? &user : nullptr;
-  }
+  Node* next() const { return op_.conv.fuses_relu ? nullptr : graph_.only_user(result()); }
 
   template <class At>
   Tensor bias_of(const At& at) const {
@@ -115,8 +109,7 @@ class Epilogue {
     }
     std::vector<double> gains(result().dim(-1));
     bool is_ordinary = true;
-    const Forward call = detail::ForwardAccess::make(*user->type, user->inputs, {}, {}, 0);
-    const kernels::Normalize kernel = norm->numbers(call);
+    const kernels::Normalize kernel = norm->numbers(user->inputs);
     Tensor bias = detail::visit_float(kernel.dtype, [&]<class T>(T) {
       const auto* const own = static_cast<const T*>(detail::data_of(inputs_[2]));
       return bias_of([&](int64_t c) {
@@ -171,20 +164,19 @@ class Epilogue {
 }  // namespace
 
 void fuse_products(Graph& graph, KeptWeights& weights) {
+  bool has_changed = false;
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     Node& node = graph.nodes[i];
     if (std::ranges::any_of(node.inputs, [](const Tensor& x) { return x.numel() == 0; })) continue;
     const bool is_conv = node.as<detail::ConvOp>() && !node.as<detail::ConvOp>()->plan.masked;
-    if (is_conv && switches.fuses_epilogues) {
-      Epilogue(graph, i, weights).fuse();
-      graph.values[TensorAccess::storage(node.outputs[0]).number].producer = i;
-    }
+    if (is_conv && switches.fuses_epilogues) has_changed |= Epilogue(graph, i, weights).fuse();
     // The right side of a matmul may well be data, and is kept only if it is known to be a weight.
     if (node.has_fixed_weights && !node.kept && switches.keeps_weights &&
         (is_conv || TensorAccess::stamp(node.inputs[1]) == detail::parameter_stamp)) {
       node.kept = forms_of(weights.find(node.inputs[1]));
     }
   }
+  if (has_changed) graph.analyse();
 }
 
 }  // namespace spool::graph

@@ -47,7 +47,7 @@ struct ConcatOp {
     std::vector<int64_t> sizes(call.input_count());
     for (int i = 0; i < call.input_count(); ++i) sizes[i] = call.input(i).dim(axis);
     write_selections(call.output_data(), bands_of(call.output_spec().shape, axis, sizes),
-                     {&call.input(0), sizes.size()});
+                     inputs_of(call));
   }
 
   void backward(Backward& call) const {

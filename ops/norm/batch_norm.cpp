@@ -75,24 +75,24 @@ void MomentsOp::save(Save& call) const {
   call.output(deviation);
 }
 
-kernels::Normalize Normalization::kernel(const Forward& call, void* y) const {
-  kernels::Normalize whole = numbers(call);
-  whole.x = data_of(call.input(x));
+kernels::Normalize Normalization::kernel(Inputs inputs, void* y) const {
+  kernels::Normalize whole = numbers(inputs);
+  whole.x = data_of(inputs[x]);
   whole.y = y;
   return whole;
 }
 
-kernels::Normalize Normalization::numbers(const Forward& call) const {
-  return {call.input(x).dtype(),
-          kernels::extents_around(call.input(x).shape(), axis, axis),
+kernels::Normalize Normalization::numbers(Inputs inputs) const {
+  return {inputs[x].dtype(),
+          kernels::extents_around(inputs[x].shape(), axis, axis),
           eps,
           relu,
           kind != Spread::variance,
           nullptr,
-          data_of(call.input(mean)),
-          data_of(call.input(spread)),
-          data_of(call.input(scale)),
-          data_of(call.input(bias)),
+          data_of(inputs[mean]),
+          data_of(inputs[spread]),
+          data_of(inputs[scale]),
+          data_of(inputs[bias]),
           nullptr};
 }
 
@@ -114,7 +114,7 @@ void BatchNormGradOp::forward(Forward& call) const {
   }
   kernels::launch(
       call.device(),
-      kernels::NormalizeGrad{kernel(call, nullptr), has_batch_statistics(), data_of(call.input(dy)),
+      kernels::NormalizeGrad{kernel(inputs_of(call), nullptr), has_batch_statistics(), data_of(call.input(dy)),
                              wants_dx ? call.output_data(0) : nullptr, call.output_data(1),
                              call.output_data(2)});
 }
@@ -124,7 +124,7 @@ void BatchNormGradOp::backward(Backward& call) const {
 }
 
 void BatchNormOp::forward(Forward& call) const {
-  kernels::launch(call.device(), kernel(call, call.output_data()));
+  kernels::launch(call.device(), kernel(inputs_of(call), call.output_data()));
 }
 
 void BatchNormOp::backward(Backward& call) const {

@@ -49,8 +49,8 @@ struct Normalization {
   bool has_batch_statistics() const { return kind == Spread::own_deviation; }
 
   /// The kernel without x and y.
-  kernels::Normalize numbers(const Forward& call) const;
-  kernels::Normalize kernel(const Forward& call, void* y) const;
+  kernels::Normalize numbers(Inputs inputs) const;
+  kernels::Normalize kernel(Inputs inputs, void* y) const;
 
   /// What the kernels divide by.
   Tensor divisor(const Tensor& values) const;
@@ -70,9 +70,6 @@ struct BatchNormGradOp : Normalization {
   }
 
   std::array<TensorSpec, 3> infer(Inputs inputs) const;
-  RowRule row_rule(Inputs inputs) const {
-    return norm_row_rule(inputs, axis, wants_dx ? RowRule::mixed : RowRule::summed);
-  }
   void forward(Forward& call) const;
   void save(Save& call) const { call.all_inputs(); }
 

@@ -16,6 +16,9 @@ namespace spool::detail {
 /// The first element of `x` on its device, for a kernel descriptor. Null if `x` is undefined.
 inline const void* data_of(const Tensor& x) { return TensorAccess::data(x); }
 
+/// For an op that has some.
+inline Inputs inputs_of(const Forward& call) { return {&call.input(0), static_cast<std::size_t>(call.input_count())}; }
+
 /// f32 or f64.
 void require_float(std::string_view op, const Tensor& x);
 /// f32, f64, i32, i64 or u8.

@@ -147,7 +147,7 @@ RowRule ConvPlan::row_rule(kernels::ConvPass pass) const {
       (getenv("WINO") && pass != kernels::ConvPass::filter_grad && pixels >= atoi(getenv("WINO")));
   if (!is_light || weights == 0 || weights > (1 << 16)) return {};
   // Each run reads or writes the whole filter, which should be small beside its images.
-  const int64_t least = kernels::divide_up(2 * weights, pixels * (at.input[-1] + at.output[-1]));
+  const int64_t least = kernels::divide_up(4 * weights, pixels * (at.input[-1] + at.output[-1]));
   if (pass == kernels::ConvPass::filter_grad) return {at.images(RowRule::summed), false, least};
   return {at.images(RowRule::apart), false, least, 0b10};
 }

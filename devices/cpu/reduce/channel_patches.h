@@ -15,7 +15,8 @@ namespace spool::cpu {
 /// or 8 channels waste no lanes. Otherwise a group is one channel, which fills every column.
 class ChannelPatches {
  public:
-  explicit ChannelPatches(const kernels::AxisExtents& extents) : extents_(extents) {
+  /// `is_banded` keeps each row to one pixel.
+  ChannelPatches(const kernels::AxisExtents& extents, bool is_banded) : extents_(extents) {
     if (extents.inner > 1) {
       width_ =
           std::min(least_width, kernels::divide_up(extents.inner, widest_vector) * widest_vector);
@@ -26,9 +27,9 @@ class ChannelPatches {
       group_ = std::min(extents.length, widest_patch);
       const int64_t whole_vectors = std::lcm(group_, widest_vector);
       const int64_t unit = whole_vectors <= widest_patch ? whole_vectors : group_;
-      width_ = kernels::divide_up(least_width, unit) * unit;
+      width_ = is_banded ? group_ : kernels::divide_up(least_width, unit) * unit;
       // Rows come in fours, and a wide patch has enough of them to be worth its columns' set-up.
-      const int64_t rows = std::max<int64_t>(rows_per_patch * least_width / width_ / 4 * 4, 64);
+      const int64_t rows = std::max<int64_t>(rows_per_patch * least_width / std::max(width_, least_width) / 4 * 4, 64);
       piece_outer_ = rows * (width_ / group_);
     }
   }

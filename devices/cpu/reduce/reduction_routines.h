@@ -45,6 +45,8 @@ struct NormJob {
   void* result = nullptr;
   bool relu = false;
   bool stream = false;
+  /// If not 0, the step between the rows of dy, or of the result if there is no dy.
+  int64_t band_step = 0;
 };
 
 struct ReductionRoutines {
