@@ -8,6 +8,19 @@ namespace {
 constexpr int64_t float_bytes = sizeof(float);
 constexpr int64_t usual_block_tiles = 24;
 
+/// Every further task transforms or fetches some operand once more, so blocks shrink only until
+/// there are `wanted_tasks`. Larger problems have more of them anyway.
+void share_sparingly(const std::array<PricedCut, 3>& cuts, int64_t groups, const Tiling& tiling,
+                     int64_t least_work) {
+  const double unit_work =
+      static_cast<double>(tiling.points()) / static_cast<double>(tile_kernels<float>()->lanes);
+  double all_work = unit_work * static_cast<double>(groups);
+  for (const PricedCut& priced : cuts) all_work *= static_cast<double>(priced.cut.total);
+  // It stops at twice the least work. A little more allows for blocks that do not divide evenly.
+  const auto share = static_cast<int64_t>(0.55 * all_work / wanted_tasks);
+  share_out(cuts, groups, unit_work, std::max(least_work, share));
+}
+
 WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tiling, int64_t inputs,
                                    int64_t outputs) {
   const TileKernels<float>& kernels = *tile_kernels<float>();
@@ -29,9 +42,8 @@ WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tili
       columns.size = columns.unit = std::min(columns.unit, 2 * kernels.lanes);
     } else {
       tiles.limit(std::min<int64_t>(chunk, 512));
-      // Every further task transforms some operand once more, so they stay larger than usual.
-      share_out({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups,
-                static_cast<double>(tiling.points()) / kernels.lanes, 8 * least_task_work);
+      share_sparingly({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, tiling,
+                      8 * least_task_work);
     }
   }
   return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_summed_tiles)),
@@ -75,8 +87,8 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
     columns.limit(panel_width);
   }
   Cut whole_depth = {inputs, inputs};
-  share_out({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups,
-            static_cast<double>(tiling.points()) / kernels.lanes, 4 * least_task_work);
+  share_sparingly({{{tiles, 0.3}, {columns, 1}, {whole_depth, 1}}}, conv.groups, tiling,
+                  4 * least_task_work);
   return {.tiles = even_part(tiles.total, tiles.parts()),
           .inputs = rows.size,
           .outputs = columns.size,
