@@ -76,7 +76,7 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
     // The farther the filter comes from, the more tiles should use it. Tiles of few points need
     // more company to be worth a task.
     const int64_t filter_bytes = tiling.points() * inputs * outputs * float_bytes;
-    const int64_t company = filter_bytes > 2 * kernels.cache_bytes ? 56 : usual_block_tiles;
+    const int64_t company = filter_bytes > (2 << 20) ? 56 : usual_block_tiles;
     tiles.limit(std::clamp<int64_t>(384 / tiling.points(), company, most_block_tiles));
     if (filter_bytes > kernels.cache_bytes) tiles.unit = tiles.size;
     rows.limit(most_summed_channels);
