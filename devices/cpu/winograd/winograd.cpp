@@ -205,13 +205,13 @@ class FilterApplication : Group {
         Lookahead(output_share(conv.result, tiles, columns), advances)};
     // A filter that is not shared comes one row of points at a time.
     const int64_t points = filter_ ? tiling.points() : tiling.across.points();
+    const PointMatrices own = space.operand ? space.operand->from(0) : PointMatrices{};
     for (int64_t block = 0; block < input_blocks; ++block) {
       const Span depth = part_of(inputs, blocks.inputs, block);
       const PointMatrices left =
-          images_ ? images_->from(block * tiling.points(), tiles.first) : space.operand->from(0);
+          images_ ? images_->from(block * tiling.points(), tiles.first) : own;
       const PointMatrices right =
-          filter_ ? panel_of(filter_->data(), block, columns.first / blocks.panel_width)
-                  : space.operand->from(0);
+          filter_ ? panel_of(filter_->data(), block, columns.first / blocks.panel_width) : own;
       if (space.image_reader) space.image_reader->to_points(input_images(), tiles, depth, left);
       if (space.filter_reader) space.filter_reader->read(filter(), depth, columns);
       for (int64_t point = 0; point < tiling.points(); point += points) {
