@@ -48,9 +48,8 @@ void multiply_bands(const product::PointProducts& products, const Bands& bands) 
       for (int j = 0; j < rows * vectors; ++j) sums[j / vectors][j % vectors] = hn::Zero(d);
       const float* left = band;
       const float* right = b.right.from(point).data;
-      int64_t steps = depth;
 #pragma GCC unroll 2
-      do {
+      for (int64_t steps = depth; steps > 0; --steps) {
         Vector<float> factors[vectors];
         SPOOL_UNROLL
         for (int v = 0; v < vectors; ++v) factors[v] = hn::LoadU(d, right + v * lanes);
@@ -72,7 +71,7 @@ void multiply_bands(const product::PointProducts& products, const Bands& bands) 
         }
         left = opaque(left + (is_transposed ? b.left.row_step : 1));
         right += b.right.row_step;
-      } while (--steps > 0);
+      }
       if (HWY_UNLIKELY(products.accumulate)) {
         const float* held = to;
         SPOOL_UNROLL
