@@ -105,7 +105,7 @@ void max_groups(const MaxJob& shared, int64_t begin, int64_t end) {
   constexpr int64_t stretch = 128;
   for (int64_t first = begin; first < end; first += stretch) {
     const int64_t last = HWY_MIN(first + stretch, end);
-    if (!hn::AllFalse(d, hn::IsNaN(for_each_block<T, false>(shared, first, last, pool)))) {
+    if (!hn::AllFalse(d, hn::IsNaN(for_each_block<T, Blocks::single>(shared, first, last, pool)))) {
       careful_max_groups<T>(shared, first, last);
     }
   }
@@ -135,7 +135,7 @@ void route_groups(const RouteJob& shared, int64_t begin, int64_t end) {
     });
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) block.store(job, i, sum[i]);
   };
-  for_each_block<T, false>(shared, begin, end, route);
+  for_each_block<T, Blocks::single>(shared, begin, end, route);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

@@ -39,6 +39,11 @@ struct WindowBlock {
   int64_t target_step;
   Lanes lanes;
 
+  /// With held taps, the straight path is that of data in cache, where each jump shows.
+  HWY_INLINE static bool is_rare(bool holds) {
+    return std::is_same_v<Taps, ListedTaps> ? holds : HWY_UNLIKELY(holds);
+  }
+
   /// These give the place of vector `i`, in elements.
   HWY_INLINE static int64_t across(int i) { return i % vectors * lane_count<T>; }
   HWY_INLINE int64_t channel(int i) const { return first_channel + across(i); }
@@ -63,7 +68,7 @@ struct WindowBlock {
   }
   HWY_INLINE void store(const StencilJob& job, int i, Vector<T> v) const {
     T* const to = static_cast<T*>(job.to) + target(i);
-    if (HWY_UNLIKELY(job.stream)) return store_result(lanes, v, to, true);
+    if (is_rare(job.stream)) return store_result(lanes, v, to, true);
     prefetch(to, prefetch_distance);
     lanes.store(v, Tag<T>(), to);
   }
@@ -125,8 +130,7 @@ struct GroupWalk {
 
   template <class Job, class Body, class Block>
   HWY_INLINE void take(const Job& job, const Body& body, const Block& taken, int64_t pixel) {
-    // A job that reads ahead waits for memory, and has time for the jumps.
-    if (HWY_UNLIKELY(pace > 0)) {
+    if (Block::is_rare(pace > 0)) {
       for (int64_t i = 0; i < pace * Block::size; i += cache_line) prefetch(job.from, ahead + i);
       ahead += pace * Block::size;
     }
@@ -191,16 +195,21 @@ HWY_NOINLINE Vector<T> take_with_held_taps(const Job& shared, const Body& body,
   return walk.total;
 }
 
+/// What a kernel's blocks are, where the taps and channels allow.
+enum class Blocks : uint8_t {
+  single,  ///< One vector, with held taps.
+  deep,    ///< Four vectors of one pixel, which share a tap's weight. Else single.
+  wide,    ///< Two vectors in each of four pixels, which share loads.
+};
+
 /// Calls `body(job, block, source, target)` on blocks that cover the groups from `begin` to `end`,
 /// and sums the vectors that it returns, if any. `source` and `target` are the block's first pixels
 /// within their sample. That `job` is a copy, which no store can change.
-///
-/// With listed taps, most channels go four vectors of one pixel at a time, which suits memory best.
-/// A kernel whose pixels share loads asks for `wide` blocks instead, of two vectors in four pixels.
-template <class T, bool wide, class Job, class Body>
+template <class T, Blocks blocks, class Job, class Body>
 HWY_INLINE Vector<T> for_each_block(const Job& shared, int64_t begin, int64_t end,
                                     const Body& body) {
   constexpr int full = Stencil::full_group;
+  constexpr bool wide = blocks == Blocks::wide;
   const Job job = shared;
   const auto vectors = static_cast<double>(kernels::divide_up(job.channels, lane_count<T>));
   const auto spacing = static_cast<double>(job.stencil->target_spacing());
@@ -212,6 +221,7 @@ HWY_INLINE Vector<T> for_each_block(const Job& shared, int64_t begin, int64_t en
     if constexpr (!wide && std::is_same_v<T, float>) {
       const auto hold = [&]<size_t... tap>(std::index_sequence<tap...> numbers) SPOOL_SIMD_LAMBDA {
         if (taps.size() != sizeof...(tap)) return false;
+        if (blocks == Blocks::deep && job.channels >= 4 * lane_count<T>) return false;
         total = hn::Add(total, take_with_held_taps<T>(shared, body, at, pace, numbers));
         return true;
       };

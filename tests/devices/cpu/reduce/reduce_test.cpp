@@ -112,7 +112,7 @@ TEST_CASE("tuned layer norm matches the portable one in one kernel each way") {
             }).ends_with("runs runs"));
     }
   }
-  check_against_portable(plain_layer_norm, norm_inputs({2, 16385}, 16385, DType::f32), "",
+  check_against_portable(plain_layer_norm, norm_inputs({16, 16385}, 16385, DType::f32), "",
                          rounding_of_sums(DType::f32));
 }
 
