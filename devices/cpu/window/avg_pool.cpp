@@ -74,9 +74,11 @@ kernels::Path run_tuned(const kernels::AvgPool& pool) {
   if (!routines) return kernels::declined;
   if (is_global(pool.window)) return run_global_average(pool);
   if (!Stencil::suits_sums(pool.window)) return kernels::declined;
-  const auto pass = WindowPass::of_pool(
-      pool.window, pool.adjoint ? Stencil::Target::input : Stencil::Target::output, pool.dtype,
-      pool.channels);
+  const auto target = pool.adjoint ? Stencil::Target::input : Stencil::Target::output;
+  // The adjoint loads a factor for each tap, which blocks of four vectors share.
+  const WindowPass pass = pool.adjoint && pool.channels >= 4 * routines->lanes
+                              ? WindowPass(pool.window, target, pool.dtype, pool.channels)
+                              : WindowPass::of_pool(pool.window, target, pool.dtype, pool.channels);
   detail::visit_float(pool.dtype, [&]<class T>(T) {
     const double scale = kernels::overflow_guard(pool.window.taps());
     const auto factors = remembered(pool.window, {pool.adjoint, pool.count_padding},

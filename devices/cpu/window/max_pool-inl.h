@@ -49,12 +49,14 @@ template <class T>
 HWY_NOINLINE void careful_max_groups(const MaxJob& job, int64_t begin, int64_t end) {
   Stencil::Cursor at(*job.stencil, begin);
   for (int64_t group = begin; group < end; ++group, at.advance()) {
-    for (auto walk = GroupWalk<T>::of(job, at, 0); walk.rows > 0; walk.leave_row(job)) {
-      for (int64_t pixel = 0; pixel < walk.pixels; ++pixel) {
-        for (int64_t c = 0; c < job.channels; c += lane_count<T>) {
-          const auto block = walk.template block<1, 1>(job.channels, at.taps(), pixel, c);
-          careful_max<T>(job, block.taps, block.first_source, block.first_target, c);
-        }
+    for (int64_t i = 0; i < at.rows() * at.columns(); ++i) {
+      const int64_t row = i / at.columns();
+      const int64_t column = i % at.columns();
+      const int64_t source = at.source() + row * job.stencil->source_row_spacing() +
+                             column * job.stencil->source_spacing();
+      const int64_t target = at.target() + row * job.stencil->target_row_spacing() + column;
+      for (int64_t c = 0; c < job.channels; c += lane_count<T>) {
+        careful_max<T>(job, at.taps(), source * job.channels + c, target * job.channels + c, c);
       }
     }
   }
@@ -105,7 +107,7 @@ void max_groups(const MaxJob& shared, int64_t begin, int64_t end) {
   constexpr int64_t stretch = 128;
   for (int64_t first = begin; first < end; first += stretch) {
     const int64_t last = HWY_MIN(first + stretch, end);
-    if (!hn::AllFalse(d, hn::IsNaN(for_each_block<T, Blocks::single>(shared, first, last, pool)))) {
+    if (!hn::AllFalse(d, hn::IsNaN(for_each_pool_block<T>(shared, first, last, pool)))) {
       careful_max_groups<T>(shared, first, last);
     }
   }
@@ -135,7 +137,7 @@ void route_groups(const RouteJob& shared, int64_t begin, int64_t end) {
     });
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) block.store(job, i, sum[i]);
   };
-  for_each_block<T, Blocks::single>(shared, begin, end, route);
+  for_each_pool_block<T>(shared, begin, end, route);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

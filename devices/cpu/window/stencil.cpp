@@ -87,13 +87,16 @@ void Stencil::group_positions(Axis& axis, int64_t longest) {
   std::vector<bool> taken(positions.size());
   for (int64_t first = 0; first < std::ssize(positions); ++first) {
     if (taken[first]) continue;
-    Group group{first, positions[first], 0};
-    for (int64_t next = first; group.count < longest && next < std::ssize(positions) &&
-                               positions[next].kind == group.position.kind;
-         next += axis.target_spacing, ++group.count) {
-      taken[next] = true;
+    int64_t count = 1;
+    for (int64_t next = first + axis.target_spacing;
+         count < longest && next < std::ssize(positions) &&
+         positions[next].kind == positions[first].kind;
+         next += axis.target_spacing) {
+      ++count;
     }
-    axis.groups.push_back(group);
+    if (longest == full_group && count < longest) count = 1;
+    for (int64_t i = 0; i < count; ++i) taken[first + i * axis.target_spacing] = true;
+    axis.groups.push_back({first, positions[first], count});
   }
 }
 

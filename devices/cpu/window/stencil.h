@@ -23,7 +23,8 @@ class Stencil {
     int64_t number;  ///< Row-major in the whole window.
   };
 
-  /// The most that a group may have. Several rows suit only tensors that are in cache.
+  /// The most that a group may have. Several rows suit only tensors that are in cache. A limit of
+  /// `full_group` gives groups of exactly that, or else of one.
   struct GroupSize {
     int64_t rows;
     int64_t columns;
@@ -112,6 +113,7 @@ class Stencil::Cursor {
     group_ += group % length(2);
   }
 
+  bool is_full() const { return group_->count == full_group; }
   int64_t rows() const { return stencil_.axes_[1].groups[row_].count; }
   int64_t columns() const { return group_->count; }
 

@@ -3,13 +3,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
 
-/// A short list of taps in a local array. Its loops are unrolled, so that its numbers stay in
-/// registers from block to block.
-template <size_t count>
-using HeldTaps = std::span<const Stencil::Tap, count>;
 using ListedTaps = std::span<const Stencil::Tap>;
 
-/// Calls `body(tap)` on each from number `first` on.
+/// Calls `body(tap)` on each from number `first` on. A span of fixed length is unrolled, so that
+/// its numbers can stay in registers from block to block.
 template <size_t first = 0, size_t count, class Body>
 HWY_INLINE void for_each_tap(std::span<const Stencil::Tap, count> taps, const Body& body) {
   if constexpr (count == std::dynamic_extent) {
@@ -74,183 +71,100 @@ struct WindowBlock {
   }
 };
 
-/// Hands the blocks of one of a stencil's groups to a kernel's body.
-template <class T>
-struct GroupWalk {
-  int64_t rows;  ///< That are left.
-  int64_t pixels;
-  /// The row's first pixels, in the batch and in their sample.
-  int64_t source;
-  int64_t target;
-  int64_t source_in_sample;
-  int64_t target_in_sample;
-  int64_t source_spacing;
-  int64_t target_spacing;
-  /// The next byte of the source to ask for, and how many go with each vector of the target.
-  int64_t ahead;
-  int64_t pace;
-  Vector<T> total;
+template <int pixels, int vectors>
+struct BlockShape {};
 
-  HWY_INLINE static GroupWalk of(const StencilJob& job, const Stencil::Cursor& at, int64_t pace) {
-    const auto ahead = static_cast<int64_t>(job.read_ahead.pace * static_cast<double>(at.target()));
-    return {at.rows(),
-            at.columns(),
-            at.source(),
-            at.target(),
-            at.source_in_sample(),
-            at.target_in_sample(),
-            job.stencil->source_spacing(),
-            job.stencil->target_spacing(),
-            ahead + job.read_ahead.lead,
-            pace,
-            hn::Zero(Tag<T>())};
+/// Keeps asking for the source a little ahead of a gather.
+class SourceFetcher {
+ public:
+  HWY_INLINE SourceFetcher(const StencilJob& job, int64_t first_target)
+      : source_(job.from),
+        pace_(static_cast<int64_t>(job.read_ahead.pace * scale)),
+        next_(static_cast<int64_t>(job.read_ahead.pace * static_cast<double>(first_target)) +
+              job.read_ahead.lead),
+        goal_(next_ * scale) {}
+
+  HWY_INLINE void pass(int64_t target_elements) {
+    goal_ += target_elements * pace_;
+    for (; next_ < goal_ >> scale_bits; next_ += cache_line) prefetch(source_, next_);
   }
 
-  HWY_INLINE void leave_row(const StencilJob& job) {
-    --rows;
-    source += job.stencil->source_row_spacing();
-    source_in_sample += job.stencil->source_row_spacing();
-    target += job.stencil->target_row_spacing();
-    target_in_sample += job.stencil->target_row_spacing();
-  }
+ private:
+  // The pace and the goal are fixed-point numbers.
+  static constexpr int scale_bits = 20;
+  static constexpr int64_t scale = int64_t{1} << scale_bits;
 
-  template <int pixel_count, int vectors, class Taps, class Lanes = AllLanes>
-  HWY_INLINE auto block(int64_t channels, Taps taps, int64_t pixel, int64_t c,
-                        Lanes lanes = {}) const {
-    return WindowBlock<T, pixel_count, vectors, Lanes, Taps>{
-        taps,
-        channels,
-        c,
-        (source + pixel * source_spacing) * channels + c,
-        (target + pixel * target_spacing) * channels + c,
-        source_spacing * channels,
-        target_spacing * channels,
-        lanes};
-  }
-
-  template <class Job, class Body, class Block>
-  HWY_INLINE void take(const Job& job, const Body& body, const Block& taken, int64_t pixel) {
-    if (Block::is_rare(pace > 0)) {
-      for (int64_t i = 0; i < pace * Block::size; i += cache_line) prefetch(job.from, ahead + i);
-      ahead += pace * Block::size;
-    }
-    const auto run = [&]() SPOOL_SIMD_LAMBDA {
-      return body(job, taken, source_in_sample + pixel * source_spacing,
-                  target_in_sample + pixel * target_spacing);
-    };
-    if constexpr (std::is_void_v<decltype(run())>) {
-      run();
-    } else {
-      total = hn::Add(total, run());
-    }
-  }
-
-  /// Takes blocks from channel `c` on while whole ones fit, and says where it stopped. Single
-  /// vectors go on to the last channel.
-  template <int pixel_count, int vectors, class Job, class Body>
-  HWY_INLINE int64_t take_across(const Job& job, const Body& body, ListedTaps taps, int64_t pixel,
-                                 int64_t c) {
-    for (; c + vectors * lane_count<T> <= job.channels; c += vectors * lane_count<T>) {
-      take(job, body, block<pixel_count, vectors>(job.channels, taps, pixel, c), pixel);
-    }
-    if constexpr (vectors == 1) {
-      const FirstLanes rest{job.channels - c};
-      if (rest.count > 0)
-        take(job, body, block<pixel_count, 1>(job.channels, taps, pixel, c, rest), pixel);
-    }
-    return c;
-  }
+  const void* source_;
+  int64_t pace_;
+  int64_t next_;
+  int64_t goal_;
 };
 
-/// Takes a whole group. Being a function apart, it has the registers to itself.
-template <class T, class Job, class Body, size_t... tap>
-HWY_NOINLINE Vector<T> take_with_held_taps(const Job& shared, const Body& body,
-                                           const Stencil::Cursor& at, int64_t pace,
-                                           std::index_sequence<tap...> /*numbers*/) {
-  const Job job = shared;
-  auto walk = GroupWalk<T>::of(job, at, pace);
-  const Stencil::Tap copies[] = {at.taps()[tap]...};
-  const HeldTaps<sizeof...(tap)> taps(copies);
-  const FirstLanes rest{job.channels & (lane_count<T> - 1)};
-  const int64_t whole = job.channels - rest.count;
-  for (; walk.rows > 0; walk.leave_row(job)) {
-    // One flat loop over a row's whole vectors has the least to keep count of.
-    auto next = walk.template block<1, 1>(job.channels, taps, 0, 0);
-    for (int64_t pixel = whole > 0 ? 0 : walk.pixels; pixel < walk.pixels;) {
-      walk.take(job, body, next, pixel);
-      next.first_source += lane_count<T>;
-      next.first_target += lane_count<T>;
-      next.first_channel += lane_count<T>;
-      if (next.first_channel < whole) continue;
-      next.first_source += next.source_step - whole;
-      next.first_target += next.target_step - whole;
-      next.first_channel = 0;
-      ++pixel;
-    }
-    for (int64_t pixel = 0; rest.count > 0 && pixel < walk.pixels; ++pixel) {
-      walk.take(job, body, walk.template block<1, 1>(job.channels, taps, pixel, whole, rest),
-                pixel);
-    }
+/// Calls `body`, and adds the vector that it returns, if any, to `total`.
+template <class V, class Body, class... Arguments>
+HWY_INLINE void add_result(V& total, const Body& body, const Arguments&... arguments) {
+  if constexpr (std::is_void_v<decltype(body(arguments...))>) {
+    body(arguments...);
+  } else {
+    total = hn::Add(total, body(arguments...));
   }
-  return walk.total;
 }
 
-/// What a kernel's blocks are, where the taps and channels allow.
-enum class Blocks : uint8_t {
-  single,  ///< One vector, with held taps.
-  deep,    ///< Four vectors of one pixel, which share a tap's weight. Else single.
-  wide,    ///< Two vectors in each of four pixels, which share loads.
-};
-
 /// Calls `body(job, block, source, target)` on blocks that cover the groups from `begin` to `end`,
-/// and sums the vectors that it returns, if any. `source` and `target` are the block's first pixels
-/// within their sample. That `job` is a copy, which no store can change.
-template <class T, Blocks blocks, class Job, class Body>
+/// and sums its results. `source` and `target` are the block's first pixels within their sample.
+/// That `job` is a copy, which no store can change.
+///
+/// Most channels go four vectors of one pixel at a time, which suits memory best. A kernel whose
+/// pixels share loads asks for `wide` blocks instead, of two vectors in each of a group's pixels.
+template <class T, bool wide, class Job, class Body>
 HWY_INLINE Vector<T> for_each_block(const Job& shared, int64_t begin, int64_t end,
                                     const Body& body) {
+  constexpr int64_t lanes = lane_count<T>;
   constexpr int full = Stencil::full_group;
-  constexpr bool wide = blocks == Blocks::wide;
   const Job job = shared;
-  const auto vectors = static_cast<double>(kernels::divide_up(job.channels, lane_count<T>));
-  const auto spacing = static_cast<double>(job.stencil->target_spacing());
-  const auto pace = static_cast<int64_t>(std::ceil(job.read_ahead.pace * spacing / vectors));
   Vector<T> total = hn::Zero(Tag<T>());
+  const int64_t channels = job.channels;
+  const int64_t source_spacing = job.stencil->source_spacing();
+  const int64_t target_spacing = job.stencil->target_spacing();
   Stencil::Cursor at(*job.stencil, begin);
+  SourceFetcher fetcher(job, at.target() * channels);
   for (int64_t group = begin; group < end; ++group, at.advance()) {
-    const ListedTaps taps = at.taps();
-    if constexpr (!wide && std::is_same_v<T, float>) {
-      const auto hold = [&]<size_t... tap>(std::index_sequence<tap...> numbers) SPOOL_SIMD_LAMBDA {
-        if (taps.size() != sizeof...(tap)) return false;
-        if (blocks == Blocks::deep && job.channels >= 4 * lane_count<T>) return false;
-        total = hn::Add(total, take_with_held_taps<T>(shared, body, at, pace, numbers));
-        return true;
-      };
-      // These are all that windows of 2 by 2 and 3 by 3 give, with their borders and gradients.
-      using std::make_index_sequence;
-      if (hold(make_index_sequence<1>()) || hold(make_index_sequence<2>()) ||
-          hold(make_index_sequence<4>()) || hold(make_index_sequence<6>()) ||
-          hold(make_index_sequence<9>()))
-        continue;
-    }
-    auto walk = GroupWalk<T>::of(job, at, pace);
-    for (; walk.rows > 0; walk.leave_row(job)) {
-      int64_t pixel = 0;
-      for (; pixel + full <= walk.pixels; pixel += full) {
-        int64_t c = 0;
-        if constexpr (wide) {
-          c = walk.template take_across<full, 2>(job, body, taps, pixel, 0);
-        } else {
-          for (int i = 0; i < full; ++i)
-            c = walk.template take_across<1, 4>(job, body, taps, pixel + i, 0);
-        }
-        walk.template take_across<full, 1>(job, body, taps, pixel, c);
+    const std::span<const Stencil::Tap> taps = at.taps();
+    const int64_t source = at.source() * channels;
+    const int64_t target = at.target() * channels;
+    // Takes blocks from channel `c` on while whole ones fit, and says where it stopped.
+    const auto take = [&]<int pixels, int vectors, class Lanes>(
+                          BlockShape<pixels, vectors>, int64_t pixel, int64_t c, int64_t width,
+                          Lanes used) SPOOL_SIMD_LAMBDA {
+      const int64_t source_step = source_spacing * channels;
+      const int64_t target_step = target_spacing * channels;
+      for (; c + width <= channels; c += width) {
+        fetcher.pass(pixels * width);
+        add_result(total, body, job,
+                   WindowBlock<T, pixels, vectors, Lanes, ListedTaps>{
+                       taps, channels, c, source + pixel * source_step + c,
+                       target + pixel * target_step + c, source_step, target_step, used},
+                   at.source_in_sample() + pixel * source_spacing,
+                   at.target_in_sample() + pixel * target_spacing);
       }
-      for (; pixel < walk.pixels; ++pixel) {
-        const int64_t c = walk.template take_across<1, 4>(job, body, taps, pixel, 0);
-        walk.template take_across<1, 1>(job, body, taps, pixel, c);
+      return c;
+    };
+
+    int64_t c = 0;
+    if (wide && at.is_full()) {
+      if constexpr (wide) c = take(BlockShape<full, 2>{}, 0, 0, 2 * lanes, AllLanes{});
+    } else if (channels >= 4 * lanes) {
+      for (int pixel = 0; pixel < (at.is_full() ? full : 1); ++pixel) {
+        c = take(BlockShape<1, 4>{}, pixel, 0, 4 * lanes, AllLanes{});
       }
     }
-    total = hn::Add(total, walk.total);
+    if (at.is_full()) {
+      c = take(BlockShape<full, 1>{}, 0, c, lanes, AllLanes{});
+      if (c < channels) take(BlockShape<full, 1>{}, 0, c, channels - c, FirstLanes{channels - c});
+    } else {
+      c = take(BlockShape<1, 1>{}, 0, c, lanes, AllLanes{});
+      if (c < channels) take(BlockShape<1, 1>{}, 0, c, channels - c, FirstLanes{channels - c});
+    }
   }
   finish_stores(job.stream);
   return total;

@@ -17,21 +17,25 @@ class WindowPass {
              Stencil::GroupSize largest = {1, Stencil::full_group})
       : stencil_(remembered(window, {static_cast<int64_t>(target), largest.rows, largest.columns},
                             [&] { return Stencil(window, target, largest); })),
+        has_large_groups_(largest.columns > Stencil::full_group),
         window_(window),
         target_(target),
         channels_(channels),
         pixel_bytes_(channels * size_of(dtype)) {}
 
-  /// A pool's groups are large, since it sets out its taps once for each.
+  /// A small pool in f32 gets large groups, except where `for_each_block` suits memory better.
   static WindowPass of_pool(const kernels::Window& window, Stencil::Target target, DType dtype,
                             int64_t channels) {
-    if (WorkingAlone::is_on() && is_cached(window, channels * size_of(dtype)))
-      return {window, target, dtype, channels, {64, 64}};
-    return {window,
-            target,
-            dtype,
-            channels,
-            {1, Stencil::full_group * std::clamp<int64_t>(512 / channels, 1, 16)}};
+    Stencil::GroupSize largest = {1, Stencil::full_group};
+    if (dtype == DType::f32 && window.taps() <= 9) {
+      const bool shrinks = target == Stencil::Target::output && window.axes[2].stride > 1;
+      if (WorkingAlone::is_on() && is_cached(window, channels * size_of(dtype))) {
+        largest = {64, 64};
+      } else if ((shrinks && channels >= 8 * widest_vector) || channels < widest_vector) {
+        largest.columns *= std::clamp<int64_t>(512 / channels, 2, 16);
+      }
+    }
+    return {window, target, dtype, channels, largest};
   }
 
   int64_t groups() const { return window_.batch * stencil_->groups_per_sample(); }
@@ -44,7 +48,7 @@ class WindowPass {
   StencilJob job(const void* from, void* to) const {
     const bool stream =
         outgrows_cache((targets() + sources()) * pixel_bytes_) && is_whole_lines(to, pixel_bytes_);
-    return {stencil_.get(), channels_, from, to, stream, read_ahead()};
+    return {stencil_.get(), channels_, from, to, stream, has_large_groups_, read_ahead()};
   }
 
   template <class Job>
@@ -77,11 +81,12 @@ class WindowPass {
     }
     lead = (lead + Stencil::full_group * stencil_->source_spacing()) * pixel_bytes_;
     if (lead > longest_lead) return {};
-    return {lead + prefetch_distance,
-            static_cast<double>(sources() * pixel_bytes_) / static_cast<double>(targets())};
+    return {lead + prefetch_distance, static_cast<double>(sources() * pixel_bytes_) /
+                                          static_cast<double>(targets() * channels_)};
   }
 
   std::shared_ptr<const Stencil> stencil_;
+  bool has_large_groups_;
   kernels::Window window_;
   Stencil::Target target_;
   int64_t channels_;

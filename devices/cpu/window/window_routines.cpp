@@ -1,6 +1,5 @@
 #include "devices/cpu/window/window_routines.h"
 
-#include <cmath>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -11,7 +10,8 @@
 
 #if SPOOL_HAS_SIMD
 #include "devices/cpu/window/window_blocks-inl.h"
-// These need the header above.
+#include "devices/cpu/window/window_grids-inl.h"
+// These need the headers above.
 #include "devices/cpu/window/max_pool-inl.h"
 #include "devices/cpu/window/window_sum-inl.h"
 

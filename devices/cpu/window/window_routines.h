@@ -9,7 +9,7 @@ namespace spool::cpu {
 /// source is also asked for in plain order, somewhat before the gather gets there.
 struct ReadAhead {
   int64_t lead = 0;  ///< In bytes.
-  double pace = 0;   ///< Source bytes for each target pixel, or 0 for no reading ahead.
+  double pace = 0;   ///< Source bytes for each target element, or 0 for no reading ahead.
 };
 
 /// A gather from one channels-last tensor into another.
@@ -19,6 +19,7 @@ struct StencilJob {
   const void* from;
   void* to;
   bool stream = false;  ///< Every pixel of `to` is whole cache lines, to be written past the cache.
+  bool has_large_groups = false;
   ReadAhead read_ahead = {};
 };
 

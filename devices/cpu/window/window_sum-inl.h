@@ -37,7 +37,7 @@ void average_groups(const AverageJob& shared, int64_t begin, int64_t end) {
           return hn::Div(sum, hn::Set(Tag<T>(), divisors[i / block.vectors]));
         });
   };
-  for_each_block<T, Blocks::deep>(shared, begin, end, average);
+  for_each_pool_block<T>(shared, begin, end, average);
 }
 
 template <class T>
@@ -51,7 +51,7 @@ void average_adjoint_groups(const AverageJob& shared, int64_t begin, int64_t end
             SPOOL_SIMD_LAMBDA { return hn::Set(Tag<T>(), shares[tap.offset + i / block.vectors]); },
         [](Vector<T> sum, int) SPOOL_SIMD_LAMBDA { return sum; });
   };
-  for_each_block<T, Blocks::deep>(shared, begin, end, spread);
+  for_each_pool_block<T>(shared, begin, end, spread);
 }
 
 /// Swaps each lane c with lane c ^ `pairing`.
@@ -88,7 +88,7 @@ void depthwise_groups(const DepthwiseJob& shared, int64_t begin, int64_t end) {
       block.store(job, i, job.relu ? relu(sum[i]) : sum[i]);
     }
   };
-  for_each_block<T, Blocks::wide>(shared, begin, end, convolve);
+  for_each_block<T, true>(shared, begin, end, convolve);
 }
 
 template <class T>
@@ -125,7 +125,7 @@ void filter_grad_groups(const FilterGradJob& shared, int64_t begin, int64_t end)
                                hn::TableLookupLanes(dy[i], partners);
                          }
                        };
-  for_each_block<T, Blocks::wide>(shared, begin, end, add);
+  for_each_block<T, true>(shared, begin, end, add);
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE
