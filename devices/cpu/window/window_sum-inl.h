@@ -37,7 +37,7 @@ void average_groups(const AverageJob& shared, int64_t begin, int64_t end) {
           return hn::Div(sum, hn::Set(Tag<T>(), divisors[i / block.vectors]));
         });
   };
-  for_each_block<T, false>(shared, begin, end, average);
+  for_each_pool_block<T>(shared, begin, end, average);
 }
 
 template <class T>
@@ -51,7 +51,7 @@ void average_adjoint_groups(const AverageJob& shared, int64_t begin, int64_t end
             SPOOL_SIMD_LAMBDA { return hn::Set(Tag<T>(), shares[tap.offset + i / block.vectors]); },
         [](Vector<T> sum, int) SPOOL_SIMD_LAMBDA { return sum; });
   };
-  for_each_block<T, false>(shared, begin, end, spread);
+  for_each_pool_block<T>(shared, begin, end, spread);
 }
 
 /// Swaps each lane c with lane c ^ `pairing`.
