@@ -59,7 +59,8 @@ void share_out(const std::array<PricedCut, 3>& cuts, int64_t count, double unit_
 template <class T>
 Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels) {
   constexpr int64_t bytes = sizeof(T);
-  constexpr int64_t near_bytes = 512;
+  // Rows of the right operand this short are read in place. Few rows would not repay a copy.
+  const int64_t near_bytes = c.rows() <= 64 ? 1024 : 512;
   const int64_t panel_width = kernels.panel_width(c.columns);
   const int64_t band = kernels.tile_rows(panel_width);
 
@@ -125,7 +126,8 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   const bool packs_once = c.right.kept || rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
   const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;
   const int64_t depth_unit = rounds ? 2 * kernels.lanes : column_run;
-  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
+  // A thread that works alone has a small part of operands that may be large.
+  const bool fetches_result = WorkingAlone::is_on() || is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
           .columns = columns.size,
           .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), depth_unit),

@@ -171,15 +171,22 @@ class Worker {
     } else if (depth == chunk) {
       other = result_ahead(index, rows, columns);
     }
-    const int64_t advances = job_.kernels.advances(
-        rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
+    // Whole panels go down all the rows before a narrower last one does, so they set the pace.
+    const int64_t whole_panels = round_up(columns.count, job_.kernels.lanes) / blocking.panel_width;
+    const int64_t advances =
+        divide_up(rows.count, blocking.band) * std::max<int64_t>(whole_panels, 1) *
+        std::max<int64_t>(divide_up(job_.packed_rows(depth.count), steps_per_advance), 1);
     lookaheads_ = {Lookahead(left_ahead(index, rows, depth, next), advances),
                    Lookahead(other, advances)};
   }
 
-  /// `length` elements of each row, from the second band of `rows` to the one after them.
+  /// `length` elements of as many rows as `rows` has, a band or more further down.
   Region<T> band_ahead(const T* data, const Grid& grid, Span rows, int64_t length) const {
-    const int64_t first = rows.first + job_.blocking.band;
+    // About as many vector multiplications as fit in one wait for memory.
+    constexpr int64_t lead_work = 2048;
+    const int64_t row_work =
+        job_.blocking.depth * divide_up(job_.blocking.columns, job_.kernels.lanes);
+    const int64_t first = rows.first + std::max(job_.blocking.band, lead_work / row_work);
     const int64_t count = std::min(rows.count, grid.size() - first);
     if (count <= 0 || !grid.is_line()) return {};
     return {data + first * grid.inner().step, length, count, grid.inner().step};
