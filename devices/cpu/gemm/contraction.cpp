@@ -171,11 +171,8 @@ class Worker {
     } else if (depth == chunk) {
       other = result_ahead(index, rows, columns);
     }
-    // Whole panels go down all the rows before a narrower last one does, so they set the pace.
-    const int64_t whole_panels = round_up(columns.count, job_.kernels.lanes) / blocking.panel_width;
-    const int64_t advances =
-        divide_up(rows.count, blocking.band) * std::max<int64_t>(whole_panels, 1) *
-        std::max<int64_t>(divide_up(job_.packed_rows(depth.count), steps_per_advance), 1);
+    const int64_t advances = job_.kernels.advances(
+        rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
     lookaheads_ = {Lookahead(left_ahead(index, rows, depth, next), advances),
                    Lookahead(other, advances)};
   }
