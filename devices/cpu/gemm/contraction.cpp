@@ -177,9 +177,13 @@ class Worker {
                    Lookahead(other, advances)};
   }
 
-  /// `length` elements of each row, from the second band of `rows` to the one after them.
+  /// `length` elements of as many rows as `rows` has, a band or more further down.
   Region<T> band_ahead(const T* data, const Grid& grid, Span rows, int64_t length) const {
-    const int64_t first = rows.first + job_.blocking.band;
+    // About as many vector multiplications as fit in one wait for memory.
+    constexpr int64_t lead_work = 2048;
+    const int64_t row_work =
+        job_.blocking.depth * divide_up(job_.blocking.columns, job_.kernels.lanes);
+    const int64_t first = rows.first + std::max(job_.blocking.band, lead_work / row_work);
     const int64_t count = std::min(rows.count, grid.size() - first);
     if (count <= 0 || !grid.is_line()) return {};
     return {data + first * grid.inner().step, length, count, grid.inner().step};
