@@ -1,24 +1,30 @@
 """Times Spool and its peers alternately, on the same inputs, and checks that they agree."""
 
 import argparse
-import ctypes.util
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
-from peer import Spec
-from report import Row, table, write_chart, write_table
+from launch import peer_environment
+from peer import Spec, is_compiled
+from report import Row, around_table, table, write_chart, write_table
 
 HERE = Path(__file__).parent
-CPU_PEERS = {"PyTorch": "PyTorch", "TensorFlow": "TensorFlow", "JAX": "Jax"}
-GPU_PEERS = {"PyTorch": "PyTorch", "torch.compile": "Compiled"}
-PEERS = CPU_PEERS | GPU_PEERS
+PAGE = HERE.parents[1] / "docs" / "performance.md"
+# Each peer's class, which is in the module of that name with "_peer" after it.
+PEERS = {
+    "PyTorch": "PyTorch",
+    "torch.compile": "Compiled",
+    "TensorFlow": "TensorFlow",
+    "JAX": "Jax",
+    "ONNX Runtime": "OnnxRuntime",
+    "OpenVINO": "OpenVino",
+}
 AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
@@ -30,20 +36,16 @@ AVX2_ONLY = {
 OP_TOLERANCE, TRAINING_TOLERANCE = 1e-4, 2e-3
 # bf16 has 8 bits, and the peers also round their results to it.
 BF16_TOLERANCE = 2e-2
-# Long enough for the last runner's idle threads to stop spinning.
-SETTLE_SECONDS = 0.25
+# A peer that takes this many times as long as another cannot set the ratio, so one turn is enough.
+FAR_BEHIND = 4
 
 
 class Worker:
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self.name = name
-        environment = {
-            "LD_PRELOAD": ctypes.util.find_library("tcmalloc_minimal") or "",
-            "TF_ENABLE_ONEDNN_OPTS": "1",
-            "TF_CPP_MIN_LOG_LEVEL": "2",
-            **os.environ,
-            **(AVX2_ONLY if options.avx2 else {}),
-        }
+        environment = peer_environment() | (AVX2_ONLY if options.avx2 else {})
+        if name == "OpenVINO":  # It aborts under tcmalloc, and plans its memory beforehand anyway.
+            del environment["LD_PRELOAD"]
         script = [sys.executable, "-B", str(HERE / "worker.py")]
         self.process = subprocess.Popen(
             [*script, PEERS[name], options.device, str(options.threads), options.precision],
@@ -52,7 +54,6 @@ class Worker:
             text=True,
             env=environment,
         )
-        self.version = self.read()
 
     def read(self) -> Any:
         assert self.process.stdout
@@ -85,16 +86,43 @@ def measure(spec: Spec, workers: list[Worker], options: argparse.Namespace) -> R
         tolerance = BF16_TOLERANCE
     faults = [f"{w.name} by {errors[w]:.1e}" for w in able if not errors[w] <= tolerance]
 
-    times: dict[str, list[float]] = {"Spool": [], **{worker.name: [] for worker in able}}
+    def spool_turn(*flags: str) -> float:
+        output = run_spool(options, "--json", "--seconds", str(options.seconds), *flags, name)
+        return float(json.loads(output)[name])
+
+    ours, eager = [], []
+    times: dict[str, list[float]] = {worker.name: [] for worker in able}
     for _ in range(options.rounds):
-        time.sleep(SETTLE_SECONDS)
-        output = run_spool(options, "--json", "--seconds", str(options.seconds), name)
-        times["Spool"].append(json.loads(output)[name])
+        ours.append(spool_turn())
+        if is_compiled(spec):
+            eager.append(spool_turn("--eager"))
         for worker in able:
             times[worker.name].append(worker.ask(seconds=options.seconds))
-            time.sleep(SETTLE_SECONDS)
-    medians = {runner: statistics.median(values) for runner, values in times.items()}
-    return Row(name, medians.pop("Spool"), medians, faults)
+        best = {worker: min(times[worker.name]) for worker in able}
+        able = [worker for worker in able if best[worker] < FAR_BEHIND * min(best.values())]
+    medians = {peer: statistics.median(values) for peer, values in times.items()}
+    eager_median = statistics.median(eager) if eager else None
+    return Row(name, statistics.median(ours), eager_median, medians, faults)
+
+
+def fair_peers(options: argparse.Namespace) -> list[str]:
+    if options.device != "cpu":
+        return ["PyTorch", "torch.compile"]
+    if options.precision == "bf16":
+        return ["PyTorch", "TensorFlow"]
+    # ONNX Runtime cannot be held to AVX2.
+    return [name for name in PEERS if not (options.avx2 and name == "ONNX Runtime")]
+
+
+def has_work(peer: str, specs: list[Spec]) -> bool:
+    if peer in ("ONNX Runtime", "OpenVINO"):
+        return any(spec["op"] == "infer" for spec in specs)
+    return peer != "torch.compile" or any(map(is_compiled, specs))
+
+
+def marker_of(spec: Spec, options: argparse.Namespace) -> str:
+    """The name of the table that the workload goes in."""
+    return Path(options.workloads).stem + ", compiled" * is_compiled(spec)
 
 
 def parse_options() -> argparse.Namespace:
@@ -113,10 +141,8 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=0.3, help="the length of a turn")
     add("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
-    known = CPU_PEERS if options.device == "cpu" else GPU_PEERS
-    if options.precision == "bf16":
-        known = {name: peer for name, peer in known.items() if name != "JAX"}
-    options.peers = options.peers.split(",") if options.peers else list(known)
+    known = fair_peers(options)
+    options.peers = options.peers.split(",") if options.peers else known
     if unknown := set(options.peers) - set(known):
         parser.error(f"unknown peers: {', '.join(unknown)}; choose from {', '.join(known)}")
     if options.write and (options.device, options.precision) != ("cpu", "f32"):
@@ -138,23 +164,32 @@ def main() -> None:
     options = parse_options()
     specs = read_specs(options)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
-    workers = [w for w in (Worker(name, options) for name in options.peers) if w.version]
+    tables: dict[str, list[Row]] = {marker_of(spec, options): [] for spec in specs}
+    if options.write:
+        for marker in tables:
+            around_table(PAGE, marker)  # Fails before the measuring, not after it.
+    started = [Worker(name, options) for name in options.peers if has_work(name, specs)]
+    versions = {worker.name: worker.read() for worker in started}
+    if missing := [name for name, version in versions.items() if not version]:
+        print(f"{sys.executable} lacks {', '.join(missing)}", file=sys.stderr)
+    workers = [worker for worker in started if versions[worker.name]]
     if not workers:
-        sys.exit(f"{sys.executable} has none of {', '.join(options.peers)}")
+        sys.exit(f"None of {', '.join(options.peers)} can run these workloads")
 
     rows = []
     for spec in specs:
         rows.append(measure(spec, workers, options))
+        tables[marker_of(spec, options)].append(rows[-1])
         print(rows[-1], file=sys.stderr)
-    versions = {worker.name: worker.version for worker in workers}
-    print(table(rows, versions))
+    texts = {marker: table(part, versions) for marker, part in tables.items()}
+    print(*texts.values(), sep="\n\n")
     if any(row.faults for row in rows):
         sys.exit("Results differ; see the lines above the table.")
     if options.write:
-        docs, stem = HERE.parents[1] / "docs", Path(options.workloads).stem
-        write_table(docs / "performance.md", stem, table(rows, versions))
-        if stem == "workloads":
-            write_chart(docs / "performance.svg", rows)
+        for marker, text in texts.items():
+            write_table(PAGE, marker, text)
+        if Path(options.workloads).stem == "workloads":
+            write_chart(PAGE.with_suffix(".svg"), rows)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax import numpy as jnp
-from models import MODELS, is_trainable
+from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
@@ -72,6 +72,7 @@ def op_function(spec: Spec) -> Callable[..., Any]:
         "relu": jax.nn.relu,
         "tanh": jnp.tanh,
         "gelu": partial(jax.nn.gelu, approximate=False),
+        "elementwise": ten_elementwise_ops(jax.nn),
         "batch_norm": normalize,
         "layer_norm": partial(normalize, axes=-1),
     }
@@ -85,9 +86,9 @@ class JaxLayers:
     def __init__(self, weights: dict[str, Any]) -> None:
         self.weights = weights
 
-    def conv(self, x: Any, name: str) -> Any:
+    def conv(self, x: Any, name: str, stride: int = 1) -> Any:
         weight = self.weights[f"{name}.weight"]
-        y = conv({"input": x.shape, "filter": weight.shape, "padding": "same"}, x, weight)
+        y = conv({"input": x.shape, "stride": stride, "padding": len(weight) // 2}, x, weight)
         return y + self.weights.get(f"{name}.bias", 0)
 
     def batch_norm(self, x: Any, name: str) -> Any:
@@ -96,12 +97,15 @@ class JaxLayers:
     def dense(self, x: Any, name: str) -> Any:
         return x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"]
 
+    def add(self, x: Any, y: Any) -> Any:
+        return x + y
+
     def relu(self, x: Any) -> Any:
         return jax.nn.relu(x)
 
-    def max_pool(self, x: Any, window: int, stride: int, same: bool) -> Any:
+    def max_pool(self, x: Any, window: int, stride: int, padded: bool) -> Any:
         spec = {"op": "max_pool", "input": x.shape, "window": window, "stride": stride}
-        return pool({**spec, "padding": "same" if same else "valid"}, x)
+        return pool({**spec, "padding": window // 2 * padded}, x)
 
     def local_avg_pool(self, x: Any) -> Any:
         spec = {"op": "avg_pool", "input": x.shape, "window": 3, "stride": 1, "padding": "same"}
@@ -133,6 +137,12 @@ class Jax(Peer):
             return [output, *pullback(upstream)]
 
         arguments = jax.device_put((inputs, cotangent))
+        return lambda: jax.block_until_ready(step(*arguments))
+
+    def infer(self, weights: Arrays, images: np.ndarray) -> Run:
+        jax.config.update("jax_enable_x64", images.dtype == np.float64)
+        step = jax.jit(lambda values, x: [resnet18(JaxLayers(values), x)])
+        arguments = jax.device_put((weights, images))
         return lambda: jax.block_until_ready(step(*arguments))
 
     def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:

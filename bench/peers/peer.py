@@ -1,6 +1,5 @@
 """What every peer framework provides, and the workload fields that they all read."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -16,20 +15,24 @@ class UnsupportedError(Exception):
     """The peer has no way to run this workload."""
 
 
-class Peer(ABC):
+class Peer:
     """Builds workloads from Spool's inputs. Images are NHWC and filters HWIO, as in Spool."""
 
     version: str
     # Whether to use the framework's mixed precision in bf16. An op still takes and gives f32.
     mixed = False
 
-    @abstractmethod
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:
         """An op's result, then the gradient of each input."""
+        raise UnsupportedError
 
-    @abstractmethod
     def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
         """A training step, which gives its loss."""
+        raise UnsupportedError
+
+    def infer(self, weights: Arrays, images: np.ndarray) -> Run:
+        """ResNet-18's logits. The weights never change, so the peer may pack them beforehand."""
+        raise UnsupportedError
 
     def chain(self, steps: int, x: np.ndarray, a: np.ndarray) -> Run:
         """Measures eager overhead, so it means nothing for a peer that compiles."""
@@ -38,6 +41,11 @@ class Peer(ABC):
     def to_numpy(self, spec: Spec, results: list[Any]) -> list[np.ndarray]:
         """A repeat's results in Spool's layouts."""
         return [np.asarray(result) for result in results]
+
+
+def is_compiled(spec: Spec) -> bool:
+    """Whether spool_bench runs it under `compile`."""
+    return spec["op"] in ("train", "infer", "elementwise")
 
 
 def per_dim(spec: Spec, key: str, default: Any = 1) -> list[int]:

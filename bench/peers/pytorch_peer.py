@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from models import MODELS, is_trainable
+from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
@@ -69,6 +69,7 @@ def op_function(spec: Spec) -> Callable[..., Tensor]:
         "relu": torch.relu,
         "tanh": torch.tanh,
         "gelu": functional.gelu,
+        "elementwise": ten_elementwise_ops(torch),
         "batch_norm": lambda x, w, b: functional.batch_norm(x, None, None, w, b, training=True),
         "layer_norm": lambda x, w, b: functional.layer_norm(x, w.shape, w, b),
     }
@@ -79,10 +80,10 @@ class TorchLayers:
     def __init__(self, weights: dict[str, Tensor]) -> None:
         self.weights = weights
 
-    def conv(self, x: Tensor, name: str) -> Tensor:
+    def conv(self, x: Tensor, name: str, stride: int = 1) -> Tensor:
         weight = self.weights[f"{name}.weight"]
         bias = self.weights.get(f"{name}.bias")
-        return functional.conv2d(x, weight, bias, padding=weight.shape[2] // 2)
+        return functional.conv2d(x, weight, bias, stride, weight.shape[2] // 2)
 
     def batch_norm(self, x: Tensor, name: str) -> Tensor:
         leaves = ("running_mean", "running_var", "weight", "bias")
@@ -92,11 +93,14 @@ class TorchLayers:
     def dense(self, x: Tensor, name: str) -> Tensor:
         return functional.linear(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
 
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return x.add_(y)
+
     def relu(self, x: Tensor) -> Tensor:
         return x.relu_()
 
-    def max_pool(self, x: Tensor, window: int, stride: int, same: bool) -> Tensor:
-        return functional.max_pool2d(x, window, stride, window // 2 if same else 0)
+    def max_pool(self, x: Tensor, window: int, stride: int, padded: bool) -> Tensor:
+        return functional.max_pool2d(x, window, stride, window // 2 * padded)
 
     def local_avg_pool(self, x: Tensor) -> Tensor:
         return functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
@@ -162,37 +166,46 @@ class PyTorch(Peer):
 
         return run
 
-    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
-        step = self.training_step(model, weights, images, labels)
-        return lambda: self.finished([step()])
+    def prepared(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
 
-    def prepared(self, loss_of: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        return loss_of
+    def repeated(self, step: Run) -> Run:
+        return lambda: self.finished(step())
 
-    def training_step(
-        self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray
-    ) -> Callable[[], Tensor]:
-        tensors = {name: self.tensor(array) for name, array in weights.items()}
+    def weights(self, arrays: Arrays) -> dict[str, Tensor]:
+        tensors = {name: self.tensor(array) for name, array in arrays.items()}
         for name, weight in tensors.items():
             if weight.dim() > 1:
-                tensors[name] = to_torch_filter(weight, channels_first=False)
-        trainable = [w.requires_grad_() for name, w in tensors.items() if is_trainable(name)]
-        optimizer = torch.optim.Adam(trainable, fused=True, capturable=self.device.type == "cuda")
-        layers, targets = TorchLayers(tensors), self.tensor(labels)
+                weight = to_torch_filter(weight, channels_first=False)
+            tensors[name] = torch.nn.Parameter(weight) if is_trainable(name) else weight
+        return tensors
+
+    def images(self, array: np.ndarray) -> Tensor:
         # `contiguous` would leave a one-channel image channels-first, which is much slower.
-        x = self.tensor(images).movedim(-1, 1).to(memory_format=torch.channels_last)
+        return self.tensor(array).movedim(-1, 1).to(memory_format=torch.channels_last)
+
+    def infer(self, weights: Arrays, images: np.ndarray) -> Run:
+        layers, x = TorchLayers(self.weights(weights)), self.images(images)
+        predict = torch.no_grad()(self.prepared(lambda x: [resnet18(layers, x)]))
+        return self.repeated(lambda: predict(x))
+
+    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
+        tensors = self.weights(weights)
+        trainable = [weight for weight in tensors.values() if weight.requires_grad]
+        optimizer = torch.optim.Adam(trainable, fused=True, capturable=self.device.type == "cuda")
+        layers, x, targets = TorchLayers(tensors), self.images(images), self.tensor(labels)
         loss_of = self.in_precision(
             self.prepared(lambda: functional.cross_entropy(MODELS[model](layers, x), targets))
         )
 
-        def step() -> Tensor:
+        def step() -> list[Tensor]:
             optimizer.zero_grad()
             loss = loss_of()
             loss.backward()
             optimizer.step()
-            return loss.detach()
+            return [loss.detach()]
 
-        return step
+        return self.repeated(step)
 
     def chain(self, steps: int, x: np.ndarray, a: np.ndarray) -> Run:
         start, factor = self.tensor(x).requires_grad_(), self.tensor(a)

@@ -12,6 +12,8 @@ class Row:
 
     name: str
     spool: float
+    # Spool's time without `compile`, for a workload that uses it.
+    eager: float | None
     peers: dict[str, float]
     faults: list[str]
 
@@ -20,7 +22,8 @@ class Row:
         return min(self.peers.values(), default=float("nan")) / self.spool
 
     def __str__(self) -> str:
-        times = ", ".join(f"{name} {figure(ms)}" for name, ms in self.peers.items())
+        others = ({"eager": self.eager} if self.eager else {}) | self.peers
+        times = ", ".join(f"{name} {figure(ms)}" for name, ms in others.items())
         faults = "".join(f"; DIFFERS from {fault}" for fault in self.faults)
         return f"{self.name}: {self.ratio:.2f}x (Spool {figure(self.spool)}, {times}){faults}"
 
@@ -34,23 +37,36 @@ def as_text(name: str) -> str:
     return re.sub(r"([\\`*|<>&\[\]~$]|\b_|_\b)", r"\\\1", " ".join(name.split()))
 
 
+def markdown(lines: list[list[str]]) -> str:
+    """The first line is the heading, and every column but the first holds figures."""
+    rule = ["---", *["---:"] * (len(lines[0]) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [lines[0], rule, *lines[1:]])
+
+
 def table(rows: list[Row], versions: dict[str, str]) -> str:
-    peers = [f"{name} {version}" for name, version in versions.items()]
-    lines = [["Workload", "Spool", *peers, "Ratio"], ["---", *["---:"] * (len(peers) + 2)]]
+    """The rows are all compiled, or none is."""
+    peers = [name for name in versions if any(name in row.peers for row in rows)]
+    ours = ["Spool", "Spool, eager"] if rows[0].eager else ["Spool"]
+    lines = [["Workload", *ours, *(f"{name} {versions[name]}" for name in peers), "Ratio"]]
     for row in rows:
-        times = [figure(row.peers[name]) if name in row.peers else "" for name in versions]
-        lines.append([as_text(row.name), figure(row.spool), *times, f"**{row.ratio:.2f}**"])
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+        times = [*[row.spool, row.eager][: len(ours)], *map(row.peers.get, peers)]
+        cells = [figure(time) if time else "" for time in times]
+        lines.append([as_text(row.name), *cells, f"**{row.ratio:.2f}**"])
+    return markdown(lines)
 
 
-def write_table(page: Path, marker: str, text: str) -> None:
-    """Replaces what stands between `<!-- marker -->` and the next `<!-- end -->`."""
+def around_table(page: Path, marker: str) -> tuple[str, str]:
+    """The text up to `<!-- marker -->`, and from the next `<!-- end -->` on."""
     opening, closing = f"<!-- {marker} -->", "<!-- end -->"
     before, found, rest = page.read_text(encoding="utf-8").partition(opening)
     if not found or closing not in rest:
         sys.exit(f"{page} has no place for this table: add {opening} and {closing}")
-    after = rest.partition(closing)[2]
-    page.write_text(f"{before}{opening}\n{text}\n{closing}{after}", encoding="utf-8")
+    return before + opening, rest[rest.index(closing) :]
+
+
+def write_table(page: Path, marker: str, text: str) -> None:
+    before, after = around_table(page, marker)
+    page.write_text(f"{before}\n{text}\n{after}", encoding="utf-8")
 
 
 def write_chart(path: Path, rows: list[Row]) -> None:

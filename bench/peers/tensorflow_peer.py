@@ -1,11 +1,13 @@
 """TensorFlow under `tf.function`, with oneDNN and its fused Adam kernel."""
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from models import MODELS, is_trainable
+from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
@@ -19,27 +21,35 @@ from peer import (
 )
 
 
-def padding_of(spec: Spec) -> Any:
-    margins = margins_of(spec)
-    for name in ("valid", "same"):
-        if margins == margins_of({**spec, "padding": name}):
-            return name.upper()
-    if len(margins) != 2 or spec["op"] == "avg_pool":
-        raise UnsupportedError
-    return [[0, 0], *map(list, margins), [0, 0]]
+def padding_name(spec: Spec) -> str | None:
+    names = [n for n in ("valid", "same") if margins_of({**spec, "padding": n}) == margins_of(spec)]
+    return names[0].upper() if names else None
 
 
-def conv_function(spec: Spec) -> Callable[..., Any]:
-    strides, padding, dilations = strides_of(spec), padding_of(spec), per_dim(spec, "dilation")
+def padded_for(spec: Spec, x: Any, fill: float = 0) -> tuple[Any, str]:
+    """The input and the padding to give an op. With explicit padding, TensorFlow would pass over
+    oneDNN for its own kernels, which are slower and refuse the gradient of a grouped filter."""
+    if name := padding_name(spec):
+        return x, name
+    return tf.pad(x, [(0, 0), *margins_of(spec), (0, 0)], constant_values=fill), "VALID"
+
+
+def conv(spec: Spec, x: Any, weight: Any) -> Any:
+    x, padding = padded_for(spec, x)
+    strides, dilations = strides_of(spec), per_dim(spec, "dilation")
     *window, inputs, _ = spec["filter"]
     groups = spec.get("groups", 1)
     if len(window) != 2:
-        return lambda x, w: tf.nn.convolution(x, w, strides, padding, dilations=dilations)
+        return tf.nn.convolution(x, weight, strides, padding, dilations=dilations)
     if inputs == 1 and groups > 1:
-        return lambda x, w: tf.nn.depthwise_conv2d(
-            x, tf.reshape(w, [*window, groups, -1]), [1, *strides, 1], padding, dilations=dilations
-        )
-    return lambda x, w: tf.nn.conv2d(x, w, strides, padding, dilations=dilations)
+        weight = tf.reshape(weight, [*window, groups, -1])
+        return tf.nn.depthwise_conv2d(x, weight, [1, *strides, 1], padding, dilations=dilations)
+    return tf.nn.conv2d(x, weight, strides, padding, dilations=dilations)
+
+
+def max_pool(spec: Spec, x: Any) -> Any:
+    x, padding = padded_for(spec, x, -np.inf)
+    return tf.nn.max_pool(x, per_dim(spec, "window"), strides_of(spec), padding)
 
 
 def batch_norm(x: Any, weight: Any, bias: Any) -> Any:
@@ -51,13 +61,13 @@ def op_function(spec: Spec, output_shape: tuple[int, ...]) -> Callable[..., Any]
     if is_channels_first(spec):
         raise UnsupportedError
     if op == "conv":
-        return conv_function(spec)
-    if op == "conv_transpose":
-        padding = padding_of({**spec, "input": output_shape})
+        return partial(conv, spec)
+    if op == "conv_transpose" and (padding := padding_name({**spec, "input": output_shape})):
         return lambda x, w: tf.nn.conv_transpose(x, w, output_shape, strides_of(spec), padding)
-    if op in ("max_pool", "avg_pool") and "dilation" not in spec:
-        options = per_dim(spec, "window"), strides_of(spec), padding_of(spec)
-        return lambda x: getattr(tf.nn, op)(x, *options)
+    if op == "max_pool" and "dilation" not in spec:
+        return partial(max_pool, spec)
+    if op == "avg_pool" and "dilation" not in spec and (padding := padding_name(spec)):
+        return lambda x: tf.nn.avg_pool(x, per_dim(spec, "window"), strides_of(spec), padding)
     functions: dict[str, Callable[..., Any]] = {
         "batch_to_space": lambda x: tf.batch_to_space(x, per_dim(spec, "block"), [[0, 0]] * 2),
         "matmul": tf.matmul,
@@ -71,6 +81,7 @@ def op_function(spec: Spec, output_shape: tuple[int, ...]) -> Callable[..., Any]
         "relu": tf.nn.relu,
         "tanh": tf.tanh,
         "gelu": tf.nn.gelu,
+        "elementwise": ten_elementwise_ops(tf.nn),
         "batch_norm": batch_norm,
     }
     if op not in functions:
@@ -90,8 +101,10 @@ class TensorFlowLayers:
         bias = self.weights.get(f"{name}.bias")
         return x if bias is None else tf.nn.bias_add(x, tf.cast(bias, x.dtype))
 
-    def conv(self, x: Any, name: str) -> Any:
-        return self.with_bias(tf.nn.conv2d(x, self.weight(x, name), 1, "SAME"), name)
+    def conv(self, x: Any, name: str, stride: int = 1) -> Any:
+        weight = self.weight(x, name)
+        spec = {"input": x.shape, "filter": weight.shape, "stride": stride}
+        return self.with_bias(conv({**spec, "padding": weight.shape[0] // 2}, x, weight), name)
 
     def batch_norm(self, x: Any, name: str) -> Any:
         return batch_norm(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
@@ -99,11 +112,15 @@ class TensorFlowLayers:
     def dense(self, x: Any, name: str) -> Any:
         return self.with_bias(tf.matmul(x, self.weight(x, name)), name)
 
+    def add(self, x: Any, y: Any) -> Any:
+        return x + y
+
     def relu(self, x: Any) -> Any:
         return tf.nn.relu(x)
 
-    def max_pool(self, x: Any, window: int, stride: int, same: bool) -> Any:
-        return tf.nn.max_pool2d(x, window, stride, "SAME" if same else "VALID")
+    def max_pool(self, x: Any, window: int, stride: int, padded: bool) -> Any:
+        spec = {"input": x.shape, "window": window, "stride": stride}
+        return max_pool({**spec, "padding": window // 2 * padded}, x)
 
     def local_avg_pool(self, x: Any) -> Any:
         return tf.nn.avg_pool2d(x, 3, 1, "SAME")
@@ -142,8 +159,16 @@ class TensorFlow(Peer):
         try:
             compiled(*arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            cause = error.message.partition("[[")[0].strip().splitlines()[-1]
+            print(f"TensorFlow refuses {spec['name']}: {cause}", file=sys.stderr)
             raise UnsupportedError from error
         return lambda: compiled(*arguments)
+
+    def infer(self, weights: Arrays, images: np.ndarray) -> Run:
+        # As arrays, the weights become constants of the graph, which oneDNN packs once.
+        compiled = tf.function(lambda x: [resnet18(TensorFlowLayers(weights), x)], autograph=False)
+        argument = tf.constant(images)
+        return lambda: compiled(argument)
 
     def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
         variables = {name: tf.Variable(w) for name, w in weights.items() if is_trainable(name)}

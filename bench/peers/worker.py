@@ -8,7 +8,8 @@ import time
 from typing import Any
 
 import numpy as np
-from peer import Arrays, Peer, Run, Spec, UnsupportedError
+from models import fold_norms
+from peer import Arrays, Peer, Run, Spec, UnsupportedError, is_compiled
 from safetensors.numpy import load_file
 
 
@@ -22,16 +23,20 @@ def build(peer: Peer, spec: Spec, arrays: Arrays) -> Run:
     if spec["op"] == "train":
         images, labels = arrays.pop("images"), arrays.pop("labels")
         return peer.train(spec["model"], arrays, images, labels)
+    if spec["op"] == "infer":
+        images = arrays.pop("images")
+        return peer.infer(fold_norms(arrays), images)
     return peer.op(spec, numbered(arrays, "input"), arrays["cotangent"])
 
 
 def prepare(peer: Peer, spec: Spec, path: str) -> tuple[Run, float]:
-    """The workload, and how far its third repeat is from Spool's, relative to the norm."""
+    """The workload, and how far its results are from Spool's, relative to their norm."""
     arrays = load_file(path)
     expected = numbered(arrays, "result")
     run = build(peer, spec, arrays)
-    run()
-    run()
+    if is_compiled(spec):  # Spool's are those of its third repeat, which only here can differ.
+        run()
+        run()
     pairs = zip(peer.to_numpy(spec, run()), expected, strict=True)
     return run, float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
@@ -48,11 +53,24 @@ def median_ms(run: Run, seconds: float) -> float:
             times.append(time.perf_counter() - start)
         return times
 
-    repeat(2, seconds / 4)
+    # When one repeat outlasts the whole turn, the better of these two stands for it.
+    if (quickest := min(repeat(2, seconds / 4))) > seconds > 0:
+        return 1e3 * quickest
     return 1e3 * statistics.median_high(repeat(3, seconds))
 
 
+def wait_until_idle() -> None:
+    """Idle threads spin for a while, and would slow whoever has the next turn."""
+    interval = 0.02
+    for _ in range(50):
+        start = time.process_time()
+        time.sleep(interval)
+        if time.process_time() - start < interval / 20:
+            return
+
+
 def answer(value: Any) -> None:
+    wait_until_idle()
     print(json.dumps(value), flush=True)
 
 

@@ -1,0 +1,29 @@
+"""OpenVINO, tuned for latency and held to f32: by default it computes in bf16 where it can."""
+
+import sys
+
+import numpy as np
+from onnx_model import to_onnx
+from peer import Arrays, Peer, Run
+
+# If it can import this package, it reports its use over the network.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+import openvino  # noqa: E402
+
+
+class OpenVino(Peer):
+    version = openvino.__version__.partition("-")[0]
+
+    def __init__(self, device: str, threads: int) -> None:
+        self.core = openvino.Core()
+        self.settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": threads,
+        }
+
+    def infer(self, weights: Arrays, images: np.ndarray) -> Run:
+        model, x = to_onnx(weights, images)
+        compiled = self.core.compile_model(self.core.read_model(model), "CPU", self.settings)
+        request = compiled.create_infer_request()
+        return lambda: [request.infer([x], share_inputs=True, share_outputs=True)[0]]
