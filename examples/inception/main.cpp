@@ -1,4 +1,4 @@
-// Trains a small Inception net on Fashion-MNIST. The net is in model.h.
+// Trains a small Inception net on Fashion-MNIST. The nets are in model.h.
 // Under mpirun, each rank of `group` takes a part of every batch. Otherwise the group has one rank.
 #include <spool/spool.h>
 
@@ -36,15 +36,13 @@ bool any_interrupted(const ProcessGroup& group) {
   return group.sum(scalar<int32_t>(interrupted)).item() > 0;
 }
 
-Confusion evaluate(const Sequential& net, const ParameterStore& store, const Data& test,
+Confusion evaluate(const Function& predict, const ParameterStore& store, const Data& test,
                    const ProcessGroup& group) {
   group.broadcast(store);  // Each rank has its own running statistics; rank 0's are the ones saved.
   DataLoader loader(test.images, test.labels,
                     {.batch_size = 128, .rank = group.rank(), .ranks = group.ranks()});
   Confusion confusion;
-  for (auto [images, labels] : loader) {
-    confusion.add(labels, argmax(net(standardize(images), Mode::eval), -1));
-  }
+  for (auto [images, labels] : loader) confusion.add(labels, predict(images));
   confusion.sum_over(group);
   return confusion;
 }
@@ -75,7 +73,9 @@ int train(const Flags& flags, const ProcessGroup& group) {
   const Precision precision = flags.precision == "bf16" ? Precision::bf16 : Precision::f32;
   ParameterStore store(
       {.device = device, .seed = seed, .stream = group.rank(), .precision = precision});
-  const Sequential net = make_net(store.root(), 1, classes);
+  const Sequential net = flags.net == "plain"
+                             ? make_plain_net(store.root(), data.images.shape(), classes)
+                             : make_net(store.root(), 1, classes);
   if (flags.sync_batch_norm) group.synchronize_batch_norm(store);
 
   const int64_t all_steps = flags.epochs * loader.batches_per_epoch();
@@ -83,6 +83,22 @@ int train(const Flags& flags, const ProcessGroup& group) {
   AdamW optimizer({.learning_rate = 6e-3,
                    .schedule = one_cycle(all_steps, {.warm_up = 0.2, .anneal = Anneal::linear}),
                    .weight_decay = 0.05});
+
+  // The two ways differ only in rounding, so a run may resume in either.
+  const auto prepare = [&](const Function& f) { return flags.eager ? f : compile(f); };
+  const Function step = prepare([&](const Tensor& images, const Tensor& labels) {
+    Tape tape(store.trainable());
+    const Tensor logits = net(standardize(images), Mode::train);
+    const Tensor own_loss = cross_entropy(logits, labels, {.label_smoothing = 0.1});
+    Tensor loss = group.mean(own_loss, labels.dim(0));
+    optimizer.step(group.average(tape.gradient(loss)));
+    return loss;
+  });
+  const Function predict = prepare([&](const Tensor& images) {
+    Tensor logits = net(standardize(images), Mode::eval);
+    if (flags.mirror_test) logits += net(standardize(flip(images, {2})), Mode::eval);
+    return argmax(logits, -1);
+  });
 
   Metrics metrics;
   const CheckpointOptions run{.optimizers = {optimizer},
@@ -108,19 +124,23 @@ int train(const Flags& flags, const ProcessGroup& group) {
   std::printf("metrics.csv, curves.svg and confusion.csv go to %s\n", flags.output.c_str());
   ProgressBar progress(last_step, {.unit = "images", .start = optimizer.steps()});
   std::optional<Confusion> result;  // Of the present weights, if they have been tested.
-  while (optimizer.steps() < last_step && !any_interrupted(group)) {
+  const auto has_arrived = [&] {
+    return flags.until && result && result->accuracy() >= *flags.until;
+  };
+  const auto is_epoch_over = [&] { return loader.position() % loader.batches_per_epoch() == 0; };
+  // A resumed run may have arrived already.
+  if (flags.until && optimizer.steps() > 0 && is_epoch_over()) {
+    result = evaluate(predict, store, test, group);
+    save();
+  }
+  while (optimizer.steps() < last_step && !has_arrived() && !any_interrupted(group)) {
     const auto [images, labels] = loader.next();
-    Tape tape(store.trainable());
-    const Tensor logits = net(standardize(images), Mode::train);
-    const Tensor own_loss = cross_entropy(logits, labels, {.label_smoothing = 0.1});
-    const Tensor loss = group.mean(own_loss, labels.dim(0));
-    optimizer.step(group.average(tape.gradient(loss)));
-
+    const Tensor loss = step(images, labels);
     progress.advance(loader.last_batch_size(), loss);
     metrics.record("train/loss", optimizer.steps(), loss);
     result.reset();
-    if (loader.position() % loader.batches_per_epoch() == 0) {
-      result = evaluate(net, store, test, group);
+    if (is_epoch_over()) {
+      result = evaluate(predict, store, test, group);
       metrics.record("test/accuracy", optimizer.steps(), result->accuracy());
       progress.print("epoch " + std::to_string(loader.epoch()) + ": accuracy " +
                      std::to_string(result->accuracy()).substr(0, 6));
@@ -128,7 +148,7 @@ int train(const Flags& flags, const ProcessGroup& group) {
     }
   }
   if (!result) save();
-  if (optimizer.steps() < last_step) {
+  if (optimizer.steps() < last_step && !has_arrived()) {
     progress.print("interrupted at step " + std::to_string(optimizer.steps()) +
                    (flags.checkpoint.empty() ? "; --checkpoint would have saved the run"
                                              : "; carry on with --resume " + flags.checkpoint));
@@ -136,10 +156,15 @@ int train(const Flags& flags, const ProcessGroup& group) {
   }
 
   if (is_first && !flags.save_weights.empty()) save_safetensors(flags.save_weights, store.values());
-  if (!result) result = evaluate(net, store, test, group);
+  if (!result) result = evaluate(predict, store, test, group);
   if (is_first) result->save_csv(flags.output + "/confusion.csv");
+  if (flags.until) {
+    progress.print(
+        (has_arrived() ? "reached --until at step " : "never reached --until, by step ") +
+        std::to_string(optimizer.steps()));
+  }
   std::printf("test accuracy %.4f\n", result->accuracy());
-  return 0;
+  return is_first && flags.until && !has_arrived() ? 3 : 0;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// A small Inception net. Images are channels-last: [batch, height, width, channels].
+// A small Inception net, and a plain one. Images are [batch, height, width, channels].
 #pragma once
 
 #include <spool/spool.h>
@@ -60,6 +60,29 @@ inline Sequential make_net(const Scope& scope, int64_t channels, int64_t class_c
           Mixed(scope / "mixed3", 160, 64, local_avg),
           [](const Tensor& x) { return global_avg_pool(x); },
           Linear(scope / "head", 320, class_count)};
+}
+
+/// A stack of 3x3 convolutions, for batches of the shape `images`. It learns more in a second.
+inline Sequential make_plain_net(const Scope& scope, Shape images, int64_t class_count) {
+  if (std::min(images[1], images[2]) < 8) {
+    throw Error("the plain net",
+                "it needs at least 8 pixels a side, but the images are " + to_string(images));
+  }
+  Sequential net;
+  int index = 0;
+  for (const auto& [width, halves] :
+       {std::pair{16, false}, {32, true}, {64, true}, {64, false}, {128, true}}) {
+    const Scope layer = scope / "layers" / index++;
+    net.push_back(Conv(layer / "conv", images[3], width,
+                       {.window = 3, .padding = Padding::same, .bias = false}));
+    // Pooling first leaves the norm a quarter of the pixels.
+    if (halves) net.push_back([](const Tensor& x) { return max_pool(x, {.window = 2}); });
+    net.push_back(BatchNorm(layer / "norm", width, {.activation = Activation::relu}));
+    images = {images[0], images[1] >> halves, images[2] >> halves, width};
+  }
+  net.push_back([](const Tensor& x) { return flatten(x, 1); });
+  net.push_back(Linear(scope / "head", images.numel() / images[0], class_count));
+  return net;
 }
 
 }  // namespace inception

@@ -71,6 +71,58 @@ TEST_CASE("inception stopped mid-epoch and resumed ends as an unbroken run does"
   CHECK(space.have_same_bytes("unbroken", "again"));
 }
 
+TEST_CASE("inception resumes with or without --eager, which changes only rounding") {
+  const Workspace space(12, 11);
+  const std::string flags = "--epochs 1 --batch-size 4 ";
+  space.train(flags + "--checkpoint compiled");
+  space.train(flags + "--eager --steps 1 --checkpoint mixed");
+  space.train(flags + "--resume mixed --checkpoint mixed");
+  const auto losses = [&](const char* checkpoint) {
+    return load_safetensors(space.path(checkpoint)).at("metrics/train/loss");
+  };
+  CHECK(is_close(losses("mixed"), losses("compiled"), {1e-2, 0}));
+}
+
+TEST_CASE("inception stops and saves at the first test that reaches --until") {
+  const Workspace space(32, 8);
+  const std::string flags = "--net plain --epochs 50 --batch-size 8 --until 1 ";
+  const Finished run = space.train(flags + "--checkpoint run --save-weights weights");
+  INFO(run.output);
+  const auto step = load_safetensors(space.path("run")).at("optimizer/0/steps").item<int64_t>();
+  CHECK(step < 200);
+  CHECK(run.output.substr(run.output.find(": accuracy 1.0000")) ==
+        ": accuracy 1.0000\nreached --until at step " + std::to_string(step) +
+            "\ntest accuracy 1.0000\n");
+
+  space.train(flags + "--resume run --save-weights resumed --output second");
+  CHECK(space.have_same_bytes("weights", "resumed"));
+  CHECK(space.have_same_bytes("runs/inception/metrics.csv", "second/metrics.csv"));
+}
+
+TEST_CASE("inception saves, and says so, when it never reaches --until") {
+  Workspace space;
+  space.write("data/t10k-images-idx3-ubyte", idx_file({4, 7, 7}, std::string(196, 'a')));
+  const Finished run = space.start("--epochs 2 --until 0.6 --save-weights weights").wait();
+  INFO(run.output);
+  CHECK(run.status == 3);
+  CHECK(run.output.find("never reached --until, by step 2\n") != std::string::npos);
+  CHECK(!load_safetensors(space.path("weights")).empty());
+}
+
+TEST_CASE("inception with --mirror-test gives an image and its mirror image the same class") {
+  // Class 0 is bright on the left and class 1 on the right, so only mirroring confuses them.
+  std::string pixels;
+  for (int i = 0; i < 4 * 64; ++i) pixels += i % 8 / 4 == i / 64 % 2 ? '\xff' : '\0';
+  Workspace space(4, 8);
+  space.write("data/train-images-idx3-ubyte", idx_file({4, 8, 8}, pixels));
+  space.write("data/t10k-images-idx3-ubyte", idx_file({4, 8, 8}, pixels));
+  CHECK(space.train("--net plain --epochs 20 --checkpoint run").last_line() ==
+        "test accuracy 1.0000");
+  CHECK(space.train("--net plain --epochs 20 --resume run --mirror-test").last_line() ==
+        "test accuracy 0.5000");
+  space.check_refused("--epochs 20 --resume run", {"--net was plain"});
+}
+
 TEST_CASE("inception writes a checkpoint on Ctrl-C") {
   const Workspace space(10'000);
   const std::string flags = "--batch-size 2 --threads 1 ";
@@ -176,6 +228,11 @@ TEST_CASE("inception refuses bad flags before it trains") {
   space.check_refused("--epoch 3", {"--epoch", "--help"});
   space.check_refused("--epochs 0", {"--epochs", "0"});
   space.check_refused("--batch-size many", {"--batch-size", "many"});
+  for (const std::string accuracy : {"93.7", "0", "nan", "0.9x", "''"}) {
+    space.check_refused("--until " + accuracy, {"--until"});
+  }
+  space.check_refused("--net vgg", {"--net", "vgg"});
+  space.check_refused("--net plain", {"at least 8 pixels"});
   space.check_refused("--threads -1", {"--threads", "-1"});
   space.check_refused("--save-weights missing/file", {"--save-weights", "missing"});
   space.check_refused("--checkpoint data", {"--checkpoint", "not the name of a file"});

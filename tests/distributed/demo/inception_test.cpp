@@ -34,6 +34,15 @@ TEST_CASE("inception on three ranks reports as one process does") {
   CHECK(is_close(losses("three"), losses("one"), {1e-4, 0}));
 }
 
+TEST_CASE("inception's ranks all stop at --until") {
+  Workspace space(32, 8);
+  space.launch_with("mpirun-local 2 shared-memory");
+  const Finished run = space.train("--net plain --epochs 50 --batch-size 8 --until 1");
+  INFO(run.output);
+  CHECK(occurrences(run.output, ": accuracy 1.0000\nreached --until") == 1);
+  CHECK(occurrences(run.output, "epoch 50") == 0);
+}
+
 TEST_CASE("inception saves when one rank is told to stop, and resumes on any number of ranks") {
   Workspace space(10'000, 11);
   const std::string flags = "--batch-size 4 --augment ";
