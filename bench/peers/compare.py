@@ -130,6 +130,11 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="workloads to run; all of them unless given")
     add("--python", help="an interpreter that has the peers, in place of installing them")
+    add(
+        "--recipe",
+        help="train to 0.937 on Fashion-MNIST instead; it has flags of its own",
+        action="store_true",
+    )
     add("--bench", default="build/release/bin/spool_bench", help="a spool_bench that is built")
     add("--workloads", default=str(HERE.parent / "workloads.json"))
     add("--peers", help="a comma-separated choice of the device's peers; all of them unless given")
