@@ -11,7 +11,7 @@ from pathlib import Path
 from launch import peer_environment
 from report import markdown
 
-RECIPE = ["--net", "plain", "--epochs", "8", "--augment", "--mirror-test"]
+RECIPE = ["--net", "plain", "--epochs", "6", "--augment", "--mirror-test"]
 PYTORCH = [sys.executable, "-B", str(Path(__file__).with_name("recipe_pytorch.py"))]
 RUNNERS = ("Spool", "Spool-eager", "PyTorch", "torch.compile")
 

@@ -28,7 +28,7 @@ def standardize(images: Tensor) -> Tensor:
 def make_plain_net() -> nn.Module:
     layers: list[nn.Module] = []
     channels = 1
-    for width, halves in ((32, True), (32, False), (64, True), (64, False), (128, True)):
+    for width, halves in ((16, False), (32, True), (64, True), (64, False), (128, True)):
         layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
         layers += [nn.MaxPool2d(2)] * halves
         layers += [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
@@ -56,7 +56,6 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True)
     for name, default in (("--epochs", 3), ("--steps", math.inf), ("--seed", 0)):
         parser.add_argument(name, type=int, default=default)
-    parser.add_argument("--weight-decay", type=float, default=0.05)
     for name in ("--augment", "--mirror-test", "--compile"):
         parser.add_argument(name, action="store_true")
     return parser.parse_args()
@@ -68,15 +67,13 @@ def main() -> None:
     torch.manual_seed(flags.seed)
     (images, labels), test = load(flags.data, "train"), load(flags.data, "t10k")
     net = make_plain_net()
-    optimizer = torch.optim.AdamW(net.parameters(), weight_decay=flags.weight_decay, fused=True)
+    if flags.compile:
+        net.compile(dynamic=False)
+    optimizer = torch.optim.AdamW(net.parameters(), weight_decay=0.05, fused=True)
     steps = flags.epochs * math.ceil(len(labels) / BATCH_SIZE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, 6e-3, steps, pct_start=0.2, anneal_strategy="linear", cycle_momentum=False
     )
-
-    @torch.compile(dynamic=False, disable=not flags.compile)
-    def loss_of(x: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(net(x), targets, label_smoothing=0.1)
 
     for epoch in range(1, flags.epochs + 1):
         for batch in torch.randperm(len(labels)).split(BATCH_SIZE):
@@ -86,7 +83,8 @@ def main() -> None:
             if flags.augment:
                 x = torch.where(torch.rand(len(x), 1, 1, 1) < 0.5, x.flip(2), x)
             optimizer.zero_grad()
-            loss_of(standardize(x), labels[batch]).backward()
+            logits = net(standardize(x))
+            functional.cross_entropy(logits, labels[batch], label_smoothing=0.1).backward()
             optimizer.step()
             schedule.step()
         print(f"epoch {epoch}: accuracy {evaluate(net, *test, flags.mirror_test):.4f}", flush=True)
