@@ -38,6 +38,7 @@ spool_add_test_folder(autograd_tests autograd)
 spool_add_test_folder(ops_tests ops case_runner)
 # Apart from the tests that register ops of their own.
 spool_add_test_folder(registry_tests registry)
+spool_add_test_folder(graph_tests graph)
 spool_add_test_folder(io_tests io EXCEPT exchange Eigen3::Eigen)
 spool_add_test_folder(nn_tests nn)
 spool_add_test_folder(misuse_tests misuse Eigen3::Eigen)

@@ -28,6 +28,11 @@ class CpuBackend final : public kernels::Backend {
     return kernels::settings().tuned ? copy_bands(copies) : kernels::declined;
   }
 
+  kernels::Path run_shortcut(kernels::Shortcut shortcut) override {
+    if (!kernels::settings().tuned) return kernels::declined;
+    return std::visit([](const auto* descriptor) { return run_tuned(*descriptor); }, shortcut);
+  }
+
   void synchronize() override {}
 
  private:

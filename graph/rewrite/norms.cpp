@@ -36,7 +36,7 @@ std::vector<int64_t> bypass_splits(Graph& graph) {
   int64_t peak = 0;
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     const Node& split = graph.nodes[i];
-    if (!split.is("split") || !are_bands(split.inputs[0], split.outputs)) continue;
+    if (getenv("NOSPLIT") || !split.is("split") || !are_bands(split.inputs[0], split.outputs)) continue;
     int last = i;
     if (!std::ranges::all_of(split.outputs, [&](const Tensor& part) {
           const Node* user = graph.only_user(part);

@@ -143,8 +143,7 @@ RowRule ConvPlan::row_rule(kernels::ConvPass pass) const {
   const int64_t pixels = std::max<int64_t>(at.window.output_pixels(), 1);
   const int64_t weights = filter_shape.numel();
   const bool is_light =
-      at.window.taps() == 1 || weights <= 32 * std::max(at.input[-1], at.output[-1]) ||
-      (getenv("WINO") && pass != kernels::ConvPass::filter_grad && pixels >= atoi(getenv("WINO")));
+      at.window.taps() == 1 || weights <= 32 * std::max(at.input[-1], at.output[-1]);
   if (!is_light || weights == 0 || weights > (1 << 16)) return {};
   // Each run reads or writes the whole filter, which should be small beside its images.
   const int64_t least = kernels::divide_up(4 * weights, pixels * (at.input[-1] + at.output[-1]));
@@ -190,8 +189,9 @@ void ConvOp::backward(Backward& call) const {
   if (call.input_count() == 3 && call.wants(2)) {
     call.add_gradient(2, sum_to(dy, call.input_spec(2).shape));
   }
-  if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.input(0), dy));
+  // In a compiled block, the first of these fetches x for the second.
   if (call.wants(0)) plan.add_input_grad(call, 0, dy, call.input(1));
+  if (call.wants(1)) call.add_gradient(1, plan.filter_grad(call.input(0), dy));
 }
 
 OpTypes conv_ops() { return op_types<ConvOp, ConvInputGradOp, ConvFilterGradOp>(); }

@@ -197,12 +197,12 @@ TEST_CASE("every view is declared before there are values, and any other output 
   for (const SeenCall& call : calls_of_samples()) {
     INFO(call.type->name, " ", call.attributes().text());
     std::vector<Tensor> pending = call.inputs;
-    for (Tensor& x : pending) x = TensorAccess::pending(x.shape(), x.dtype());
+    for (Tensor& x : pending) x = TensorAccess::pending(x.shape(), x.dtype(), nullptr);
     const std::vector<TensorSpec> specs = SeenCall::specs_of(call.outputs);
     std::vector<Tensor> declared(specs.size());
     const detail::Views plan{pending, specs, declared};
     if (call.type->view) call.type->view(call.op.get(), plan);
-    for (const Tensor& x : pending) TensorAccess::give_memory(x);
+    for (std::size_t i = 0; i < pending.size(); ++i) TensorAccess::fulfil(pending[i], call.inputs[i]);
 
     for (std::size_t i = 0; i < specs.size(); ++i) {
       const Tensor& y = call.outputs[i];

@@ -6,6 +6,7 @@
 
 #include "devices/cpu/gemm/bf16.h"
 #include "devices/cpu/gemm/blocking.h"
+#include "devices/cpu/upcoming.h"
 #include "devices/kept_forms.h"
 
 namespace spool::cpu::product {
@@ -140,6 +141,7 @@ class Worker {
       depth = {depth.end(), std::min(blocking.depth, chunk.end() - depth.end())};
       const bool is_last = depth.end() == chunk.end();
       if (blocking.looks_ahead) plan_lookaheads(index, rows, columns, chunk, depth);
+      const bool looks_ahead = blocking.looks_ahead || plan_upcoming(rows, columns, depth);
       multiply_({.rows = rows.count,
                  .columns = columns.count,
                  .depth = job_.packed_rows(depth.count),
@@ -148,12 +150,28 @@ class Worker {
                  .result = result + columns.first,
                  .result_rows = result_rows_.of(result_span),
                  .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last},
-                 .lookaheads = blocking.looks_ahead ? lookaheads_.data() : nullptr});
+                 .lookaheads = looks_ahead ? lookaheads_.data() : nullptr});
       epilogue = {nullptr, true, epilogue.relu};
     } while (depth.end() < chunk.end());
   }
 
  private:
+  /// A product that is in the cache itself fetches for the kernels after it, as fast as a core can.
+  bool plan_upcoming(Span rows, Span columns, Span depth) {
+    Upcoming& upcoming = Upcoming::of_this_thread();
+    if (upcoming.regions.empty()) return false;
+    const int64_t bytes_per_product = getenv("RATE") ? atoi(getenv("RATE")) : 4;
+    const int64_t packed = job_.packed_rows(depth.count);
+    const int64_t advances = job_.kernels.advances(rows.count, columns.count, packed, job_.blocking.panel_width);
+    int64_t budget = bytes_per_product * rows.count * packed * divide_up(columns.count, job_.kernels.lanes);
+    for (Lookahead& lookahead : lookaheads_) {
+      const Upcoming::Bytes bytes = upcoming.take(budget);
+      budget -= std::ssize(bytes);
+      lookahead = Lookahead(Region<std::byte>{bytes.data(), std::ssize(bytes)}, advances);
+    }
+    return true;
+  }
+
   void plan_lookaheads(int64_t index, Span rows, Span columns, Span chunk, Span depth) {
     const Blocking& blocking = job_.blocking;
     // The next task is the next chunk, if nothing else is cut.

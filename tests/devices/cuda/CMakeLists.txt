@@ -59,14 +59,14 @@ endfunction()
 
 file(GLOB case_files CONFIGURE_DEPENDS ../../cases/*.jsonl)
 spool_add_gpu_test(cases run_cases --device cuda ${case_files})
-foreach(program IN ITEMS cuda_tests registry_tests autograd_tests ops_tests nn_tests examples_tests)
+foreach(program IN ITEMS cuda_tests registry_tests autograd_tests ops_tests graph_tests nn_tests examples_tests)
   if(TARGET ${program})
     spool_add_gpu_test(${program} ${program})
   endif()
 endforeach()
 
 # And on the simulator.
-foreach(program IN ITEMS registry_tests autograd_tests ops_tests nn_tests)
+foreach(program IN ITEMS registry_tests autograd_tests ops_tests graph_tests nn_tests)
   target_link_libraries(${program} PRIVATE gpu_simulator)
   add_test(NAME simulated_${program} COMMAND ${program} "--test-suite-exclude=full size")
   set_tests_properties(simulated_${program} PROPERTIES ENVIRONMENT SPOOL_TEST_DEVICE=cuda:1000)
