@@ -1,6 +1,7 @@
 """PyTorch under torch.compile. On a GPU, each whole step is also replayed as one CUDA graph."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from peer import Arrays, Run, Spec, UnsupportedError
 from pytorch_peer import PyTorch, op_function
 from torch import Tensor
 from torch._inductor import config as inductor
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 
 class Compiled(PyTorch):
@@ -17,6 +19,8 @@ class Compiled(PyTorch):
         super().__init__(device, threads)
         if self.device.type == "cuda":  # The default stream cannot be captured.
             torch.cuda.set_stream(torch.cuda.Stream(self.device))
+        elif not pick_vec_isa():
+            sys.exit("Inductor cannot build vector code here, so torch.compile is no fair peer")
 
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:
         if spec["op"] != "elementwise":

@@ -27,8 +27,8 @@ def padding_name(spec: Spec) -> str | None:
 
 
 def padded_for(spec: Spec, x: Any, fill: float = 0) -> tuple[Any, str]:
-    """The input and the padding to give an op. With explicit padding, TensorFlow would pass over
-    oneDNN for its own kernels, which are slower and refuse the gradient of a grouped filter."""
+    """The input and the padding to give an op. TensorFlow's kernels for explicit padding are
+    slower, and refuse the gradient of a grouped filter."""
     if name := padding_name(spec):
         return x, name
     return tf.pad(x, [(0, 0), *margins_of(spec), (0, 0)], constant_values=fill), "VALID"
