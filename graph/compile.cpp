@@ -35,9 +35,6 @@ std::vector<Tensor> call_recorded(const Function& f, const std::vector<Tensor>& 
 }  // namespace graph
 
 Function compile(const Function& f) {
-  if (getenv("BB")) graph::switches.block_bytes = atoi(getenv("BB")) << 10;
-  graph::switches.fuses_bands = !getenv("NOBAND");
-  if (getenv("LB")) graph::switches.least_blocks = atoi(getenv("LB"));
   return [f, planner = std::make_shared<graph::Planner>()](const std::vector<Tensor>& inputs) {
     return graph::gives_way() ? f(inputs) : graph::call_recorded(f, inputs, *planner);
   };

@@ -14,6 +14,8 @@ class PendingWork {
  public:
   /// Afterwards each of its tensors is ready, or lost if this throws. `cause` is for the profiler.
   virtual void finish(std::string_view cause) = 0;
+  /// Its thread is about to take memory, which eager code might have freed by now.
+  virtual void make_room(int64_t bytes) = 0;
 
   /// What the calling thread is adding to, or null.
   static PendingWork*& of_this_thread() {

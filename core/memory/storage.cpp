@@ -51,6 +51,7 @@ Tensor TensorAccess::allocate(const Shape& shape, DType dtype, Memory& memory) {
     storage.data = storage.inline_bytes.data();
     memory.count_live(storage.bytes);
   } else {
+    if (PendingWork* work = PendingWork::of_this_thread()) work->make_room(storage.bytes);
     storage.data = static_cast<std::byte*>(memory.allocate(storage.bytes));
   }
   return x;

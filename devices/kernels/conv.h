@@ -29,7 +29,7 @@ struct Conv {
   void* result;
   const void* bias = nullptr;  ///< Forward only: [out_channels].
   bool relu = false;           ///< Forward only: last of all. NaN stays NaN.
-  bool accumulate = false;     ///< Adds to what `result` holds. On a GPU, input_grad only.
+  bool accumulate = false;  ///< Adds what `result` holds, before relu. On a GPU, input_grad only.
   /// A term with a factor of 0 is 0, whatever its other factor. For gradients: no bias or relu.
   bool masked = false;
   Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.

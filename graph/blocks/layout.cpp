@@ -213,12 +213,12 @@ std::unique_ptr<BlockLayout> lay_out(const Outline& outline, const Group& group,
   layout->rows = rows;
   layout->least_rows = least_rows;
   Placement placement(outline, *layout, index, last_group);
-  const int64_t block_bytes =
-      is_flat ? allowed.block_bytes / (getenv("FL") ? atoi(getenv("FL")) : 4) : allowed.block_bytes;
+  const int64_t block_bytes = is_flat ? allowed.block_bytes / 4 : allowed.block_bytes;
   const int64_t fitting = block_bytes / std::max<int64_t>(placement.widest_turn() / rows, 1);
   // A count that divides well keeps all cores busy to the end.
   const int64_t unit = allowed.least_blocks;
-  const int64_t wanted = std::max<int64_t>(kernels::divide_up(rows, unit * std::max<int64_t>(fitting, 1)), 2);
+  const int64_t wanted =
+      std::max<int64_t>(kernels::divide_up(rows, unit * std::max<int64_t>(fitting, 1)), 2);
   layout->block_rows = rows / (unit * std::min(wanted, rows / (unit * least_rows)));
   // Blocks of elements start on cache lines.
   if (is_flat && layout->block_rows > 64) layout->block_rows = layout->block_rows / 64 * 64;

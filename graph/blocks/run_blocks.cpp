@@ -13,18 +13,16 @@ namespace {
 
 using detail::ForwardAccess;
 
-std::atomic<uint64_t> ticks[1000]; std::string labels[1000]; uint64_t counts[1000]; const bool debug = getenv("TICKS"); // DEBUG
-struct Dump { ~Dump() { std::map<std::string,double> by; for (int i = 0; i < 1000; ++i) if (counts[i]) { double ms = ticks[i] / 2.7e6 / 2 / counts[i]; if (atoi(getenv("TICKS"))) printf("%3d %.3f %s\n", i, ms, labels[i].c_str()); by[labels[i].substr(0, labels[i].find(' '))] += ms; } for (auto& [k, v] : by) printf("%.3f %s\n", v, k.c_str()); } } dump; // DEBUG
 class BlockRun {
  public:
   BlockRun(Graph& graph, const BlockLayout& layout)
-      : graph_(graph), layout_(layout), buffers_(layout.buffers.size()) {
+      : layout_(layout), buffers_(layout.buffers.size()) {
     for (const int op : layout.ops) {
       Node& node = graph.nodes[op];
+      turns_.push_back({&node, operands_.size()});
       for (const auto operands : {node.inputs, node.outputs}) {
         for (const Tensor& x : operands) operands_.push_back(&x);
       }
-      if (debug && !counts[op]++) labels[op] = std::string(node.type->name) + " " + to_string(node.inputs.empty() ? Shape() : node.inputs[0].shape()) + to_string(TensorAccess::remembered_spec(node.outputs[0]).shape); // DEBUG
       // Every block of a product packs the same weights.
       if (!node.kept && node.type->row_rule(node.op, node.inputs).whole_inputs == 0b10) {
         node.kept = std::make_shared<kernels::KeptForms>(detail::byte_size(node.inputs[1].spec()));
@@ -46,22 +44,30 @@ class BlockRun {
   }
 
   void run() {
-    for (std::size_t i = 0; i < operands_.size(); ++i) addresses_.push_back(address_of(i));
-    list_first_touches();
+    std::unordered_set<const std::byte*> seen;
+    for (auto& [node, first, touches] : turns_) {
+      while (addresses_.size() < first + node->inputs.size() + node->outputs.size()) {
+        const Address& address = addresses_.emplace_back(address_of(addresses_.size()));
+        if (address.step > 0 && seen.insert(address.base).second) first_touches_.push_back(address);
+      }
+      touches = first_touches_.size();
+    }
     cpu::parallel_for(layout_.blocks(), 1,
                       [&](int64_t begin, int64_t end) { run_range(begin, end); });
-    std::size_t index = 0;
-    for (const int op : layout_.ops) {
-      Node& node = graph_.nodes[op];
-      index += node.inputs.size();
-      finish(node, std::span(layout_.places).subspan(index, node.outputs.size()));
-      index += node.outputs.size();
+    for (const auto& [node, first, touches] : turns_) {
+      finish(*node,
+             std::span(layout_.places).subspan(first + node->inputs.size(), node->outputs.size()));
     }
   }
 
  private:
   using Buffer = BlockLayout::Buffer;
 
+  struct Turn {
+    Node* node;
+    std::size_t first_operand;
+    std::size_t first_touches = 0;  ///< How many it and those before it have.
+  };
   /// Block b of an operand lies at base + offset + b * step, with a thread's scratch for a null
   /// base.
   struct Address {
@@ -90,13 +96,6 @@ class BlockRun {
     return {start(memory), 0, buffer.kind == Buffer::partial ? bytes : step};
   }
 
-  void list_first_touches() {
-    std::unordered_set<const std::byte*> seen;
-    for (std::size_t i = 0; i < addresses_.size(); ++i) {
-      if (addresses_[i].step > 0 && seen.insert(addresses_[i].base).second) first_touches_.push_back(i);
-    }
-  }
-
   TensorSpec block_spec(std::size_t index, int64_t rows) const {
     TensorSpec spec = TensorAccess::remembered_spec(*operands_[index]);
     if (!layout_.places[index].has_rows) {
@@ -111,19 +110,18 @@ class BlockRun {
 
   void run_range(int64_t begin, int64_t end) const {
     const cpu::WorkingAlone alone;
-    const detail::Scratch<std::byte> scratch(layout_.scratch_bytes);
-    std::vector<Tensor> views(operands_.size(), TensorAccess::borrow(scratch.data(), 0, DType::u8,
-                                                                     detail::host_memory(), {}));
-    std::vector<TensorSpec> specs(operands_.size());
-    std::vector<cpu::Upcoming::Bytes> regions;
+    cpu::Upcoming upcoming;
     for (int64_t block = begin; block < end; ++block) {
-      for (const std::size_t i : first_touches_) regions.emplace_back(addresses_[i].base + block * addresses_[i].step, addresses_[i].step);
+      for (const Address& first : first_touches_) {
+        upcoming.append({first.base + block * first.step, static_cast<std::size_t>(first.step)});
+      }
     }
-    const detail::ScopedValue restored(cpu::Upcoming::of_this_thread(), {});
-    std::size_t touched = 0, horizon = 0;
-    int64_t ahead = 0;
-    const int64_t window = (getenv("WIN") ? atoi(getenv("WIN")) : 300) << 10;
-    const auto size_of_region = [&](std::size_t i) { return addresses_[first_touches_[i % first_touches_.size()]].step; };
+    const detail::ScopedValue told(cpu::Upcoming::of_this_thread(), &upcoming);
+    const detail::Scratch<std::byte> scratch(layout_.scratch_bytes);
+    const Tensor window =
+        TensorAccess::borrow(scratch.data(), 0, DType::u8, detail::host_memory(), {});
+    std::vector<Tensor> views(operands_.size(), window);
+    std::vector<TensorSpec> specs(operands_.size());
     for (int64_t block = begin; block < end; ++block) {
       for (std::size_t i = 0; i < views.size(); ++i) {
         if (block == begin || block + 1 == layout_.blocks()) {
@@ -132,21 +130,15 @@ class BlockRun {
         const auto [base, offset, step] = addresses_[i];
         TensorAccess::aim(views[i], (base ? base : scratch.data()) + offset + block * step);
       }
-      std::size_t first = 0;
-      for (const int op : layout_.ops) {
-        const Node& node = graph_.nodes[op];
-        const std::size_t output = first + node.inputs.size();
-        Forward call = ForwardAccess::make(
-            *node.type, {&views[first], node.inputs.size()}, {&specs[output], node.outputs.size()},
-            {&views[output], node.outputs.size()}, 0, node.kept.get());
-        for (; touched < (block - begin + 1) * first_touches_.size() && first_touches_[touched % first_touches_.size()] < output + node.outputs.size(); ++touched) ahead -= size_of_region(touched);
-        for (; horizon < regions.size() && (horizon < touched || ahead < window); ++horizon) ahead += size_of_region(horizon);
-        cpu::Upcoming::of_this_thread().regions = std::span(regions).subspan(touched, horizon - touched);
+      for (const auto& [node, first, touches] : turns_) {
+        upcoming.skip_to((block - begin) * first_touches_.size() + touches);
+        const std::size_t output = first + node->inputs.size();
+        const std::size_t outputs = node->outputs.size();
+        Forward call = ForwardAccess::make(*node->type, {&views[first], output - first},
+                                           {&specs[output], outputs}, {&views[output], outputs}, 0,
+                                           node->kept.get());
         ForwardAccess::entrust_outputs(call);
-        const uint64_t t0 = debug ? __builtin_ia32_rdtsc() : 0; // DEBUG
-        node.type->forward(node.op, call);
-        if (debug) ticks[op] += __builtin_ia32_rdtsc() - t0; // DEBUG
-        first = output + node.outputs.size();
+        node->type->forward(node->op, call);
       }
     }
   }
@@ -169,11 +161,11 @@ class BlockRun {
     }
   }
 
-  Graph& graph_;
   const BlockLayout& layout_;
+  std::vector<Turn> turns_;
   std::vector<const Tensor*> operands_;  ///< In the order of the layout's places.
   std::vector<Address> addresses_;
-  std::vector<std::size_t> first_touches_;
+  std::vector<Address> first_touches_;  ///< Of the memory that each block has for itself.
   std::vector<Tensor> buffers_;
 };
 

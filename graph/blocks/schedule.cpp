@@ -67,17 +67,21 @@ std::vector<int64_t> memory_by_step(const Outline& outline, const Schedule& step
   return peaks;
 }
 
-/// The turn at which to cut a group in two so that it takes the least memory. The second part writes
-/// its results only after the first has let go of its inputs.
-std::ptrdiff_t thriftiest_cut(const Outline& outline, const Group& group, int index, const std::vector<int>& last_group) {
+/// The turn at which to cut a group in two so that it takes the least memory. The second part
+/// writes its results only after the first has let go of its inputs.
+std::ptrdiff_t thriftiest_cut(const Outline& outline, const Group& group, int index,
+                              const std::vector<int>& last_group) {
   std::unordered_map<int, int> last_turn;
   for (int turn = 0; turn < std::ssize(group); ++turn) {
     for (const Outline::Operand& x : outline.inputs(group[turn])) last_turn[x.value] = turn;
   }
   int64_t unmade = 0;
-  const auto outlasts = [&](int value) { return outline.values[value].escapes || last_group[value] > index; };
+  const auto outlasts = [&](int value) {
+    return outline.values[value].escapes || last_group[value] > index;
+  };
   for (const int op : group) {
-    for (const Outline::Operand& y : outline.outputs(op)) unmade += y.has_rows && outlasts(y.value) ? y.bytes : 0;
+    for (const Outline::Operand& y : outline.outputs(op))
+      unmade += y.has_rows && outlasts(y.value) ? y.bytes : 0;
   }
   int64_t made = 0;  // And still needed.
   int64_t freed = 0;
@@ -125,8 +129,6 @@ Schedule reordered_within(const Outline& outline, int64_t limit) {
   for (int round = 0; round < most_rounds; ++round) {
     Draft draft(outline, groups);
     const std::vector<int64_t> peaks = memory_by_step(outline, draft.steps);
-    if (getenv("SHOW")) { for (size_t i = 0; i < peaks.size(); ++i) if (draft.steps[i].fused) printf("%.1f/%.1f %s rows %ld scratch %ld\n", peaks[i]/1e6, limit/1e6, draft.steps[i].fused->name.c_str(), draft.steps[i].fused->block_rows, draft.steps[i].fused->scratch_bytes); else if (peaks[i] > limit) printf("%.1f %s\n", peaks[i]/1e6, outline.ops[draft.steps[i].node].type->name);} // DEBUG
-    if (getenv("ANY")) return std::move(draft.steps); // DEBUG
     if (std::ranges::max(peaks) <= limit) return std::move(draft.steps);
     std::vector<Group> parts;
     for (std::size_t step = 0; step < peaks.size(); ++step) {
@@ -134,7 +136,8 @@ Schedule reordered_within(const Outline& outline, int64_t limit) {
       if (step > 0 && index == draft.group_of_step[step - 1]) continue;
       const Group& group = groups[index];
       auto cut = group.end();
-      if (peaks[step] > limit && draft.steps[step].fused) cut = group.begin() + thriftiest_cut(outline, group, index, draft.last_group);
+      if (peaks[step] > limit && draft.steps[step].fused)
+        cut = group.begin() + thriftiest_cut(outline, group, index, draft.last_group);
       parts.emplace_back(group.begin(), cut);
       if (cut != group.end()) parts.emplace_back(cut, group.end());
     }
@@ -151,13 +154,18 @@ Schedule op_by_op(const Outline& outline) {
 
 }  // namespace
 
-std::vector<int64_t> memory_by_op(const Outline& outline) { return memory_by_step(outline, op_by_op(outline)); }
+std::vector<int64_t> memory_by_op(const Outline& outline) {
+  return memory_by_step(outline, op_by_op(outline));
+}
 
 Schedule schedule(const Outline& outline) {
-  const auto is_large = [&](const Outline::Operand& x) { return x.has_rows && x.bytes >= 2 * outline.allowed.least_bytes; };
+  const auto is_large = [&](const Outline::Operand& x) {
+    return x.has_rows && x.bytes >= 2 * outline.allowed.least_bytes;
+  };
   if (std::ranges::none_of(outline.operands, is_large)) return op_by_op(outline);
 
-  const int64_t limit = outline.allowed.minds_memory ? std::ranges::max(memory_by_op(outline)) : INT64_MAX;
+  const int64_t limit =
+      outline.allowed.minds_memory ? std::ranges::max(memory_by_op(outline)) : INT64_MAX;
   if (outline.allowed.reorders) {
     if (Schedule steps = reordered_within(outline, limit); !steps.empty()) return steps;
   }

@@ -25,12 +25,6 @@ void for_each_profile(const Count& count) {
   }
 }
 
-uint64_t next_identity() {
-  Tensor probe;
-  TensorAccess::renew_identity(probe);
-  return TensorAccess::id(probe);
-}
-
 bool is_product(const OpType& type) {
   return type.name == std::string_view("conv") || type.name == std::string_view("matmul");
 }
@@ -46,8 +40,6 @@ bool gains_from_waiting(const OpType& type, Inputs inputs, std::span<const Tenso
 }
 
 }  // namespace
-
-Recorder::Recorder(Planner& planner) : open_(std::make_unique<Open>(planner)) {}
 
 bool Recorder::is_only_profiled() {
   for (auto* observer = detail::this_thread().observer; observer;
@@ -66,7 +58,7 @@ bool Recorder::is_waiting(const Tensor& x) const {
 const char* Recorder::reason_to_run_now(const OpType& type, Inputs inputs,
                                         std::span<const TensorSpec> specs) const {
   if (!type.is_built_in()) return "is an op of yours";
-  if (type.cannot_wait || type.updates_in_place || specs.empty()) return "cannot wait";
+  if (type.cannot_wait || specs.empty()) return "cannot wait";
   if (!specs[0].device.is_cpu() || !(inputs.empty() || inputs[0].device().is_cpu()))
     return "uses a GPU";
   // Its two runs must give the same bits.
@@ -110,8 +102,7 @@ bool Recorder::accept(const OpType& type, const void* op, Inputs inputs,
   if (!lacks_an_output()) return false;
 
   const std::scoped_lock lock(mutex_);
-  if (open_->graph.nodes.size() >= most_waiting_ops) run_graph("too many ops were waiting");
-  if (holds_dropped_inputs()) run_graph("the waiting ops alone held new tensors");
+  if (graph_->nodes.size() >= most_waiting_ops) run_graph("too many ops were waiting");
   // Another thread may have had them computed meanwhile, and failed.
   for (const Tensor& x : inputs) {
     if (!is_waiting(x)) TensorAccess::wait_for(x);
@@ -122,9 +113,8 @@ bool Recorder::accept(const OpType& type, const void* op, Inputs inputs,
 
 void Recorder::append(const OpType& type, const void* op, Inputs inputs,
                       std::span<const TensorSpec> specs, std::span<Tensor> outputs) {
-  Graph& graph = open_->graph;
-  const uint64_t now = next_identity();
-  if (graph.nodes.empty()) open_->first_identity = now;
+  Graph& graph = *graph_;
+  if (graph.nodes.empty()) bytes_taken_ = 0;
   const auto first_value = static_cast<int32_t>(graph.values.size());
   for (std::size_t i = 0; i < specs.size(); ++i) {
     if (outputs[i].defined()) continue;
@@ -142,36 +132,21 @@ void Recorder::append(const OpType& type, const void* op, Inputs inputs,
   node.has_fixed_weights = inputs.size() > 1 && TensorAccess::is_ready(inputs[1]) &&
                            is_product(type) && !detail::this_thread().backward_of &&
                            !is_tracked(inputs[1]);
-  for (const Tensor& x : inputs) {
-    const uint64_t identity = TensorAccess::id(x);
-    if (TensorAccess::is_ready(x) && identity > open_->first_identity && identity < now &&
-        TensorAccess::storage(x).bytes > 64) {
-      ++open_->fresh_inputs[&TensorAccess::storage(x)];
-    }
-  }
 }
 
-// Eager code would have freed each of these before it made the next.
-bool Recorder::holds_dropped_inputs() {
+void Recorder::make_room(int64_t bytes) {
   constexpr int64_t most_bytes = 256 << 10;
-  // A long list is looked at less often, which keeps recording linear.
-  if (16 * ++open_->ops_since_look < open_->fresh_inputs.size()) return false;
-  open_->ops_since_look = 0;
-  int64_t bytes = 0;
-  for (const auto& [storage, holds] : open_->fresh_inputs) {
-    if (storage->references == holds) bytes += storage->bytes;
-  }
-  return bytes > most_bytes;
+  if ((bytes_taken_ += bytes) > most_bytes) finish("a large tensor was made at once");
 }
 
 void Recorder::run_graph(std::string_view cause) {
-  Graph& graph = open_->graph;
+  Graph& graph = *graph_;
   if (graph.nodes.empty()) return;
-  open_->fresh_inputs.clear();
+  const detail::ScopedValue running(PendingWork::of_this_thread(), nullptr);
   detail::ThreadState& state = detail::this_thread();
   const detail::ScopedValue observer(state.observer, is_only_profiled() ? state.observer : nullptr);
   try {
-    const bool was_planned = open_->planner.run(graph);
+    const bool was_planned = planner_.run(graph);
     for_each_profile([&](CompileProfile& profile) {
       ++(was_planned ? profile.plans_reused : profile.plans_made);
       if (!cause.empty()) ++profile.breaks[std::string(cause)];
@@ -185,7 +160,7 @@ void Recorder::run_graph(std::string_view cause) {
 
 void Recorder::finish(std::string_view cause) {
   const std::scoped_lock lock(mutex_);
-  if (open_) run_graph(cause);
+  if (graph_) run_graph(cause);
 }
 
 void Recorder::close() {
@@ -193,10 +168,10 @@ void Recorder::close() {
   try {
     run_graph({});
   } catch (...) {
-    open_.reset();
+    graph_.reset();
     throw;
   }
-  open_.reset();
+  graph_.reset();
 }
 
 }  // namespace spool::graph

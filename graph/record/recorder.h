@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <unordered_map>
-
 #include "core/fork_safe_mutex.h"
 #include "graph/planner.h"
 
@@ -14,12 +11,13 @@ class Recorder final : public detail::OpQueue,
                        public detail::PendingWork,
                        public std::enable_shared_from_this<Recorder> {
  public:
-  explicit Recorder(Planner& planner);
+  explicit Recorder(Planner& planner) : planner_(planner) {}
 
   bool accept(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
               std::span<Tensor> outputs) override;
   /// An empty cause is no break.
   void finish(std::string_view cause) override;
+  void make_room(int64_t bytes) override;
   /// Finishes for the last time.
   void close();
 
@@ -27,28 +25,17 @@ class Recorder final : public detail::OpQueue,
   static bool is_only_profiled();
 
  private:
-  /// What only the running call needs.
-  struct Open {
-    explicit Open(Planner& given) : planner(given) {}
-
-    Planner& planner;
-    Graph graph;
-    /// The storages of inputs that were made since the graph began, and how often it holds each.
-    std::unordered_map<const detail::Storage*, int64_t> fresh_inputs;
-    uint64_t first_identity = 0;
-    std::size_t ops_since_look = 0;
-  };
-
   bool is_waiting(const Tensor& x) const;
   const char* reason_to_run_now(const OpType& type, Inputs inputs,
                                 std::span<const TensorSpec> specs) const;
   void append(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
               std::span<Tensor> outputs);
-  bool holds_dropped_inputs();
   void run_graph(std::string_view cause);
 
   detail::ForkSafeMutex mutex_;
-  std::unique_ptr<Open> open_;
+  Planner& planner_;
+  std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();  ///< Null once it is closed.
+  int64_t bytes_taken_ = 0;  ///< By its thread since the graph began.
   const detail::OpObserver* observer_ = detail::this_thread().observer;
 };
 

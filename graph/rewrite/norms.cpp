@@ -17,7 +17,8 @@ bool is_channels_last(const Node& node, const Normalization& norm) {
 /// too narrow for a vector.
 bool are_bands(const Tensor& whole, Inputs parts) {
   constexpr int64_t least_band_bytes = 32;
-  return switches.fuses_bands && whole.defined() && detail::byte_size(whole.spec()) >= switches.least_bytes &&
+  return switches.fuses_bands && whole.defined() &&
+         detail::byte_size(whole.spec()) >= switches.least_bytes &&
          std::ranges::all_of(parts, [&](const Tensor& part) {
            return part.defined() && part.dim(-1) < whole.dim(-1) &&
                   part.dim(-1) * size_of(part.dtype()) >= least_band_bytes;
@@ -26,7 +27,9 @@ bool are_bands(const Tensor& whole, Inputs parts) {
 
 const detail::BatchNormGradOp* splittable_gradient(const Node& node) {
   const auto* grad = node.as<detail::BatchNormGradOp>();
-  return grad && grad->wants_dx && grad->has_batch_statistics() && is_channels_last(node, *grad) ? grad : nullptr;
+  return grad && grad->wants_dx && grad->has_batch_statistics() && is_channels_last(node, *grad)
+             ? grad
+             : nullptr;
 }
 
 /// For each node, the channel at which its dy starts, or -1 if it keeps the dy that it has.
@@ -36,12 +39,13 @@ std::vector<int64_t> bypass_splits(Graph& graph) {
   int64_t peak = 0;
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     const Node& split = graph.nodes[i];
-    if (getenv("NOSPLIT") || !split.is("split") || !are_bands(split.inputs[0], split.outputs)) continue;
+    if (!split.is("split") || !are_bands(split.inputs[0], split.outputs)) continue;
     int last = i;
     if (!std::ranges::all_of(split.outputs, [&](const Tensor& part) {
           const Node* user = graph.only_user(part);
           last = std::max(last, graph.value_of(part).last_user);
-          return user && splittable_gradient(*user) && are_same(user->inputs[Normalization::dy], part);
+          return user && splittable_gradient(*user) &&
+                 are_same(user->inputs[Normalization::dy], part);
         })) {
       continue;
     }
@@ -100,13 +104,17 @@ void split_norm_gradients(Graph& graph) {
   for (auto i = std::ssize(nodes) - gaps - 1; gaps > 0; --i) {
     Node& whole = nodes[i];
     const auto* grad = splittable_gradient(whole);
-    if (grad && (first_channels[i] >= 0 || detail::byte_size(whole.inputs[0].spec()) >= switches.least_bytes)) {
+    if (grad && (first_channels[i] >= 0 ||
+                 detail::byte_size(whole.inputs[0].spec()) >= switches.least_bytes)) {
       const Tensor& x = whole.inputs[0];
-      const NormInputGradOp op{{*grad, std::max<int64_t>(first_channels[i], 0)}, x.numel() / x.dim(-1)};
+      const NormInputGradOp op{{*grad, std::max<int64_t>(first_channels[i], 0)},
+                               x.numel() / x.dim(-1)};
       std::vector<Tensor> inputs(whole.inputs.begin(), whole.inputs.end());
       inputs.insert(inputs.end(), whole.outputs.begin() + 1, whole.outputs.end());
-      nodes[i + gaps] = graph.make_node(detail::op_type<NormInputGradOp>, &op, inputs, whole.outputs.first(1));
-      Node sums = graph.make_node(detail::op_type<NormSumsOp>, &op.sums, whole.inputs, whole.outputs.subspan(1));
+      nodes[i + gaps] =
+          graph.make_node(detail::op_type<NormInputGradOp>, &op, inputs, whole.outputs.first(1));
+      Node sums = graph.make_node(detail::op_type<NormSumsOp>, &op.sums, whole.inputs,
+                                  whole.outputs.subspan(1));
       Graph::drop(whole);
       whole = std::move(sums);
     }

@@ -137,6 +137,7 @@ OptimizerSlot& OptimizerState::slot_for(const Parameter& parameter) {
 void take_step(OptimizerState& state, const Gradients& gradients, double factor) try {
   // Waiting ops hold the old values, which could then not be overwritten.
   finish_pending_work("optimizer_step");
+  const ScopedValue at_once(this_thread().queue, nullptr);
   std::vector<std::shared_ptr<ParameterState>> parameters;
   parameters.reserve(gradients.size());
   for (const Gradients::Entry& entry : gradients) {

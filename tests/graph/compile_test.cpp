@@ -40,7 +40,8 @@ TEST_CASE("training follows its schedule, frozen set, mode, dropout and running 
   check_as_eager([](Wrap wrap) {
     BranchedNet net;
     Mode mode = Mode::train;
-    const Function step = wrap([&](const Tensor& x, const Tensor& labels) { return net.step(x, labels, mode); });
+    const Function step =
+        wrap([&](const Tensor& x, const Tensor& labels) { return net.step(x, labels, mode); });
     const Function predict = wrap([&](const Tensor& x) { return net.logits(x, Mode::eval); });
     Tensors results;
     for (int round = 0; round < 10; ++round) {
@@ -91,12 +92,13 @@ TEST_CASE("inner tapes give second derivatives, and an outer tape sees through")
 
 TEST_CASE("recompute and custom_gradient work inside") {
   check_as_eager([](Wrap wrap) {
-    const BranchedNet net{DType::f32};
+    BranchedNet net{DType::f32};
     net.store.freeze("mix");
     net.store.freeze("mix_norm");
     const Function again = recompute([&](const Tensor& x) { return net.logits(x, Mode::train); });
-    const Function doubled = custom_gradient([](const Tensor& x) { return x * 1; },
-                                             [](const Tensor&, const Tensor&, const Tensor& dy) { return dy * 2; });
+    const Function doubled =
+        custom_gradient([](const Tensor& x) { return x * 1; },
+                        [](const Tensor&, const Tensor&, const Tensor& dy) { return dy * 2; });
     const Function f = wrap(grad([&](const Tensor& x) { return sum(doubled(again(sin(x)))); }));
     Tensors results = {f(net.batch(6, 1)[0]), f(net.batch(6, 2)[0])};
     std::ranges::copy(values_of(net.store), std::back_inserter(results));
@@ -140,7 +142,8 @@ TEST_CASE("a throw half way leaves the state as eager code would") {
       throw std::runtime_error("half way");
     });
     CHECK_THROWS_AS(f(net.batch(6, 1)), std::runtime_error);
-    const Function misshapen = wrap([&](const Tensor& x) { return net.logits(x, Mode::train) + x; });
+    const Function misshapen =
+        wrap([&](const Tensor& x) { return net.logits(x, Mode::train) + x; });
     CHECK_REFUSED(misshapen(net.batch(6, 2)[0]), "broadcast");
     kept.push_back(wrap(net.stepper())(net.batch(6, 3))[0]);
     std::ranges::copy(values_of(net.store), std::back_inserter(kept));
@@ -196,7 +199,8 @@ TEST_CASE("threads may call one compiled function, and read what it has not yet 
     std::vector<std::jthread> threads(count);
     for (int i = 0; i < count; ++i) {
       threads[i] = std::jthread([&, i] {
-        for (int round = 0; round < 8; ++round) results[i].push_back((round % 2 ? shared : predict)(net.batch(4 + i, i)[0]));
+        for (int round = 0; round < 8; ++round)
+          results[i].push_back((round % 2 ? shared : predict)(net.batch(4 + i, i)[0]));
       });
     }
   }
@@ -225,7 +229,8 @@ TEST_CASE("bits repeat on any number of threads, and in a run that is resumed at
     return values_of(net->store);
   };
   const Tensors expected = train(0);
-  for (const int count : {1, 3, 4}) with_threads(count, [&] { check_all_same(train(count), expected); });
+  for (const int count : {1, 3, 4})
+    with_threads(count, [&] { check_all_same(train(count), expected); });
 }
 
 TEST_CASE("the profiler counts plans, and each break with its cause") {
@@ -233,12 +238,15 @@ TEST_CASE("the profiler counts plans, and each break with its cause") {
   const Forced forced;
   BranchedNet net;
   const Function step = compile([&](const Tensor& x, const Tensor& labels) {
-    return solve(eye(1, {.dtype = DType::f64}), reshape(net.step(x * sum(x).item(), labels) * 2, {1, 1}));
+    return solve(eye(1, {.dtype = DType::f64}),
+                 reshape(net.step(x * sum(x).item(), labels) * 2, {1, 1}));
   });
   const Profiler profiler;
   for (int round = 0; round < 3; ++round) step(net.batch(6, round));
   const CompileProfile profile = profiler.compiled();
-  CHECK(profile.breaks == std::map<std::string, int64_t>{{"a value was read", 3}, {"optimizer_step", 3}, {"solve cannot wait", 3}});
+  CHECK(profile.breaks == std::map<std::string, int64_t>{{"a value was read", 3},
+                                                         {"optimizer_step", 3},
+                                                         {"solve cannot wait", 3}});
   CHECK(profile.plans_made == 3);
   CHECK(profile.plans_reused == 6);
   CHECK(to_string(profiler).find("3 plans made, 6 reused") != std::string::npos);

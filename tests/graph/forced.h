@@ -4,6 +4,7 @@
 #include <spool/spool.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "autograd/op/thread_state.h"
 #include "graph/switches.h"
@@ -19,7 +20,8 @@ inline constexpr graph::Switches forced_switches{
     .minds_memory = false, .least_bytes = 0, .block_bytes = 2000, .least_blocks = 1};
 
 struct Forced : detail::ScopedValue<graph::Switches> {
-  explicit Forced(const graph::Switches& chosen = forced_switches) : ScopedValue(graph::switches, chosen) {}
+  explicit Forced(const graph::Switches& chosen = forced_switches)
+      : ScopedValue(graph::switches, chosen) {}
 };
 
 inline Tensor sample(const Shape& shape, uint64_t seed, DType dtype = DType::f64) {
@@ -35,7 +37,8 @@ inline void check_all_close(const Tensors& actual, const Tensors& expected) {
     for (const double value : expected[i].to_vector<double>()) {
       if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
     }
-    CHECK(is_close(actual[i], expected[i], {0, largest * (expected[i].dtype() == DType::f64 ? 1e-9 : 3e-5)}));
+    CHECK(is_close(actual[i], expected[i],
+                   {0, largest * (expected[i].dtype() == DType::f64 ? 1e-9 : 3e-5)}));
   }
 }
 
@@ -51,7 +54,8 @@ inline Tensors values_of(const ParameterStore& store) {
 }
 
 inline bool has_run(const Profiler& profiler, const std::string& op) {
-  return std::ranges::any_of(profiler.ops(), [&](const OpProfile& row) { return row.op.find(op) != std::string::npos; });
+  return std::ranges::any_of(
+      profiler.ops(), [&](const OpProfile& row) { return row.op.find(op) != std::string::npos; });
 }
 
 /// Two branches and a shortcut, with every kind of state.
@@ -68,7 +72,8 @@ struct BranchedNet {
   SGD optimizer{{.learning_rate = 0.1, .schedule = one_cycle(20), .momentum = 0.9}};
 
   Sequential unit(const char* name, int64_t in, int64_t out, int64_t window) const {
-    return {Conv(store.root() / name / "conv", in, out, {.window = window, .padding = Padding::same, .bias = false}),
+    return {Conv(store.root() / name / "conv", in, out,
+                 {.window = window, .padding = Padding::same, .bias = false}),
             BatchNorm(store.root() / name / "norm", out, {.activation = Activation::relu})};
   }
 
@@ -90,7 +95,8 @@ struct BranchedNet {
   }
 
   Tensors batch(int64_t size, uint64_t seed) const {
-    return {sample({size, 7, 7, 2}, seed, dtype), Generator(seed).integers({size}, 0, 3, {.device = device_under_test()})};
+    return {sample({size, 7, 7, 2}, seed, dtype),
+            Generator(seed).integers({size}, 0, 3, {.device = device_under_test()})};
   }
 };
 

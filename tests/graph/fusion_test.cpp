@@ -20,7 +20,8 @@ void check_fusion(const Function& f, const Tensors& inputs, const std::string& f
 
 Function with_gradients(const Function& f) {
   return [f](const Tensors& inputs) {
-    auto [y, gradients] = value_and_grad([&](const Tensors& all) { return mean(square(f(all)[0])); })(inputs);
+    auto [y, gradients] =
+        value_and_grad([&](const Tensors& all) { return mean(square(f(all)[0])); })(inputs);
     gradients.push_back(y);
     return gradients;
   };
@@ -33,21 +34,25 @@ Tensor with_element(const Tensor& x, int64_t index, double value) {
 }
 
 TEST_CASE("a chain of elementwise ops runs block by block with its gradient, in any shape") {
-  const Function chain = with_gradients([](const Tensor& x) { return where(greater(x, 0), tanh(x * 2 + 1), sigmoid(x) * x); });
+  const Function chain =
+      with_gradients([](const Tensor& x) { return where(x > 0, tanh(x * 2 + 1), sigmoid(x) * x); });
   for (const Shape& shape : {Shape(1000), Shape(1, 999), Shape(2, 3, 77)}) {
     check_fusion(chain, {sample(shape, 1)}, "tanh_grad");
-    check_fusion(chain, {sample(shape, 1, DType::f32)}, "+sigmoid+");
+    check_fusion(chain, {sample(shape, 1, DType::f32)}, "+tanh+");
   }
 }
 
 TEST_CASE("sibling convolutions share their blocks with each other and their norms, both ways") {
-  const Function siblings = with_gradients([](const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) {
-    const Tensor y = batch_norm(x, scale, scale, {.activation = Activation::relu});
-    return batch_norm(conv(y, a), scale, scale) * batch_norm(conv(y, b), scale, scale);
-  });
-  const Tensors inputs = {sample({9, 8, 8, 8}, 1), sample({1, 1, 8, 8}, 2), sample({1, 1, 8, 8}, 3), sample(8, 4)};
+  const Function siblings =
+      with_gradients([](const Tensor& x, const Tensor& a, const Tensor& b, const Tensor& scale) {
+        const Tensor y = batch_norm(x, scale, scale, {.activation = Activation::relu});
+        return batch_norm(conv(y, a), scale, scale) * batch_norm(conv(y, b), scale, scale);
+      });
+  const Tensors inputs = {sample({9, 8, 8, 8}, 1), sample({1, 1, 8, 8}, 2), sample({1, 1, 8, 8}, 3),
+                          sample(8, 4)};
   check_fusion(siblings, inputs, "batch_norm+2 conv+2 moments");
-  check_fusion(siblings, inputs, "2 batch_norm_input_grad+2 conv_input_grad+2 conv_filter_grad+batch_norm_sums");
+  check_fusion(siblings, inputs,
+               "2 batch_norm_input_grad+2 conv_input_grad+2 conv_filter_grad+batch_norm_sums");
 }
 
 TEST_CASE("norms write straight into their concat") {
@@ -69,21 +74,24 @@ TEST_CASE("a norm in blocks is as exact as a whole one, far from zero and at any
   const Tensor x = sample({8, 64, 4}, 1, DType::f32);
   const Tensor scale = sample(4, 2, DType::f32);
   const Function f = [&](const Tensor& input, const Tensor& dy) {
-    auto [y, pullback] = vjp([&](const Tensor& z) { return batch_norm(z * 1, scale, scale, {.eps = 0}); }, input);
+    auto [y, pullback] =
+        vjp([&](const Tensor& z) { return batch_norm(z * 1, scale, scale, {.eps = 0}); }, input);
     return Tensors{y, pullback(dy * 1)};
   };
   const Tensor dy = sample(x.shape(), 3, DType::f32);
-  for (const Tensor& input : {x + 1e5, x * 1e30, x * 1e-30, x * 0, with_element(x, 700, infinity)}) {
+  for (const Tensor& input :
+       {x + 1e5, x * 1e30, x * 1e-30, x * 0, with_element(x, 700, infinity)}) {
     check_fusion(f, {input, dy}, "+moments");
   }
-  for (const Tensor& extreme : {(dy + 1) * 1e37, with_element(dy, 9, std::nan(""))}) check_fusion(f, {x, extreme}, "+batch_norm_sums");
+  for (const Tensor& extreme : {(dy + 1) * 1e37, with_element(dy, 9, std::nan(""))})
+    check_fusion(f, {x, extreme}, "+batch_norm_sums");
 }
 
 struct Residual {
   ParameterStore store{{.device = device_under_test(), .seed = 1}};
   Conv conv{store.root() / "conv", 16, 16, {.window = 3, .padding = Padding::same}};
   BatchNorm norm{store.root() / "norm", 16};
-  Function f = [this](const Tensor& x) { return relu(norm(conv(x), Mode::eval) + x); };
+  Function f = [this](const Tensor& y) { return relu(norm(conv(y), Mode::eval) + y); };
   Tensor x = sample({2, 9, 9, 16}, 1, DType::f32);
 
   void change(const char* name, int64_t index, double value) const {
@@ -114,7 +122,8 @@ TEST_CASE("kept weights follow every change to the weights and the norm") {
   const Function predict = compile(net.f);
   SGD optimizer({.learning_rate = 0.01});
   for (int round = 0; round < 12; ++round) {
-    const std::array names = {"conv.weight", "conv.bias", "norm.running_var", "norm.weight", "norm.running_mean"};
+    const std::array names = {"conv.weight", "conv.bias", "norm.running_var", "norm.weight",
+                              "norm.running_mean"};
     if (round % 6 < 5) {
       net.change(names[round % 6], round, 0.5);
     } else {  // This one overwrites the weights where they lie.
@@ -126,9 +135,12 @@ TEST_CASE("kept weights follow every change to the weights and the norm") {
     CHECK(has_same_bits(predict(net.x), first));
   }
   Tensor filter = sample({2, 1, 1, 16, 4}, 3, DType::f32);
-  const Function plain = [&](const Tensor& x) { return conv(x, squeeze(slice(filter, 0, 1), 0)) * conv(x, squeeze(slice(filter, 1, 2), 0)); };
+  const Function plain = [&](const Tensor& x) {
+    return conv(x, squeeze(slice(filter, 0, 1), 0)) * conv(x, squeeze(slice(filter, 1, 2), 0));
+  };
   const Function compiled = compile(plain);
-  for (int round = 0; round < 3; ++round, filter = std::move(filter) * 2) check_all_close({compiled(net.x)}, {plain(net.x)});
+  for (int round = 0; round < 3; ++round, filter = std::move(filter) * 2)
+    check_all_close({compiled(net.x)}, {plain(net.x)});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // What compiled functions hold, with the switches that users get.
 #include "core/memory/memory.h"
+
 #include "examples/inception/model.h"
 #include "tests/graph/forced.h"
 
@@ -16,16 +17,19 @@ int64_t peak_of(Action action) {
 
 void check_peak(const Function& f, const Tensors& inputs) {
   const Function compiled = compile(f);
-  CHECK(peak_of([&] { compiled(inputs); }) <= peak_of([&] { f(inputs); }));
+  constexpr int64_t numbers = 64;  // Those in a formula all exist at once.
+  CHECK(peak_of([&] { compiled(inputs); }) <= peak_of([&] { f(inputs); }) + numbers);
 }
 
-TEST_CASE("a compiled Inception step is fused, is right, and takes no more memory" * doctest::test_suite("full size")) {
+TEST_CASE("a compiled Inception step is fused, is right, and takes no more memory" *
+          doctest::test_suite("full size")) {
   const ParameterStore store({.dtype = DType::f64});
   const Sequential net = inception::make_net(store.root(), 1, 10);
   const Function step = [&](const Tensor& x) {
     Tape tape(store.trainable());
     Tensors gradients;
-    for (const auto& entry : tape.gradient(mean(square(net(x, Mode::train))))) gradients.push_back(entry.gradient);
+    for (const auto& entry : tape.gradient(mean(square(net(x, Mode::train)))))
+      gradients.push_back(entry.gradient);
     return gradients;
   };
   const Tensors images = {random_tensor({50, 20, 20, 1}, 1, DType::f64)};

@@ -9,7 +9,8 @@ namespace {
 /// Grows a graph of images [batch, 6, 6, channels]. The same seed makes the same calls.
 class RandomGraph {
  public:
-  RandomGraph(uint64_t seed, const OpSamples& samples, DType dtype) : dice_(seed), samples_(samples), dtype_(dtype) {}
+  RandomGraph(uint64_t seed, const OpSamples& samples, DType dtype)
+      : dice_(seed), samples_(samples), dtype_(dtype) {}
 
   /// Some inner values, a loss, and its gradients for some of the leaves.
   Tensors run() {
@@ -25,7 +26,8 @@ class RandomGraph {
     results_.push_back(loss);
     pool_.clear();
     if (!is_tracked(loss)) return results_;
-    for (const Tensor& gradient : tape.gradient(loss, leaves_, {.unconnected = Unconnected::zero})) results_.push_back(gradient);
+    const Gradients gradients = tape.gradient(loss, {.allow_unused = true});
+    for (const Tensor& x : leaves_) results_.push_back(gradients[x]);
     return results_;
   }
 
@@ -37,11 +39,13 @@ class RandomGraph {
   }
 
   /// Mostly the latest, so that chains form.
-  Tensor pick() { return dice_.one_in(3) ? pool_[dice_.between(0, std::ssize(pool_) - 1)] : pool_.back(); }
+  Tensor pick() {
+    return dice_.one_in(3) ? pool_[dice_.between(0, std::ssize(pool_) - 1)] : pool_.back();
+  }
 
   Tensor with_channels(const Tensor& x, int64_t channels) {
     const int64_t size = dice_.one_in(4) ? 3 : 1;
-    return conv(x, leaf({size, size, x.dim(-1), channels}) * 0.3 , {.padding = Padding::same});
+    return conv(x, leaf({size, size, x.dim(-1), channels}) * 0.3, {.padding = Padding::same});
   }
 
   Tensor convolved(const Tensor& x) {
@@ -54,9 +58,11 @@ class RandomGraph {
   Tensor normalized(const Tensor& x) {
     const Tensor scale = leaf(x.dim(-1));
     const Tensor bias = leaf(x.dim(-1));
-    const BatchNormOptions options{.eps = 0.01, .activation = dice_.flip() ? Activation::relu : Activation::none};
+    const BatchNormOptions options{
+        .eps = 0.01, .activation = dice_.flip() ? Activation::relu : Activation::none};
     if (trains_ != dice_.one_in(4)) return batch_norm(x, scale, bias, options);
-    return batch_norm_inference(x, scale, bias, leaf(x.dim(-1)), to(random_tensor(x.dim(-1), 1, dtype_, 1, 9), x.device()), options);
+    return batch_norm_inference(x, scale, bias, leaf(x.dim(-1)),
+                                to(random_tensor(x.dim(-1), 1, dtype_, 1, 9), x.device()), options);
   }
 
   Tensor like(const Tensor& x) {
@@ -104,7 +110,7 @@ class RandomGraph {
         return concat({parts[1] * 2, parts[0]}, axis);
       }
       case 15: return dropout(x, 0.3, generator_);
-      case 16: return where(less(x, 0.1), clamp(x, -0.5, 0.5), x - max(x, 2, {.keepdims = true}));
+      case 16: return where(x < 0.1, clamp(x, -0.5, 0.5), x - max(x, 2, {.keepdims = true}));
       default: return through_sample(x);
     }
   }
@@ -123,15 +129,16 @@ class RandomGraph {
 
 OpSamples runnable_samples() {
   OpSamples samples = all_op_samples();
-  std::erase_if(samples, [](const OpSample& one) { return one.cpu_only && !device_under_test().is_cpu(); });
+  std::erase_if(samples,
+                [](const OpSample& one) { return one.cpu_only && !device_under_test().is_cpu(); });
   return samples;
 }
 
 /// All on, each one off in turn, and each one on alone.
 std::vector<graph::Switches> switch_settings() {
   using graph::Switches;
-  const std::array flags = {&Switches::keeps_weights, &Switches::fuses_epilogues, &Switches::fuses_bands,
-                            &Switches::runs_blocks, &Switches::reorders};
+  const std::array flags = {&Switches::keeps_weights, &Switches::fuses_epilogues,
+                            &Switches::fuses_bands, &Switches::runs_blocks, &Switches::reorders};
   std::vector<Switches> settings(2, forced_switches);
   settings[1].minds_memory = true;
   for (const auto flag : flags) {
@@ -159,7 +166,8 @@ TEST_CASE("random programs give eager's values and gradients, with each fusion o
       check_all_close(compiled(Tensors()), expected);
     }
   }
-  for (const char* fused : {"conv+batch_norm+add+relu", "batch_norm+concat", "conv+moments", "+batch_norm_sums", "+conv_filter_grad"}) {
+  for (const char* fused : {"conv+batch_norm+add+relu", "batch_norm+concat", "conv+moments",
+                            "+batch_norm_sums", "+conv_filter_grad"}) {
     CHECK((!device_under_test().is_cpu() || has_run(profiler, fused)));
   }
 }
@@ -171,7 +179,8 @@ TEST_CASE("random programs repeat their bits on any number of threads, from the 
     INFO("seed ", seed);
     const Function compiled = compile([&] { return RandomGraph(seed, samples, DType::f32).run(); });
     const Tensors first = compiled(Tensors());
-    for (const int count : {1, 3}) with_threads(count, [&] { check_all_same(compiled(Tensors()), first); });
+    for (const int count : {1, 3})
+      with_threads(count, [&] { check_all_same(compiled(Tensors()), first); });
   }
 }
 
@@ -179,10 +188,12 @@ TEST_CASE("every registered op gives eager's values and gradients when its input
   for (const OpSample& one : runnable_samples()) {
     INFO(one.label);
     const Function f = [&](Tensors inputs) {
-      for (Tensor& x : inputs) x = is_floating(x.dtype()) ? to(x, device_under_test()) * 1 : to(x, device_under_test());
+      for (Tensor& x : inputs)
+        x = is_floating(x.dtype()) ? to(x, device_under_test()) * 1 : to(x, device_under_test());
       auto [outputs, pullback] = vjp(one.f, inputs);
       Tensors cotangents;
-      for (const Tensor& y : outputs) cotangents.push_back(is_floating(y.dtype()) ? y + 1 : Tensor());
+      for (const Tensor& y : outputs)
+        cotangents.push_back(is_floating(y.dtype()) ? y + 1 : Tensor());
       std::ranges::copy(pullback(cotangents), std::back_inserter(outputs));
       return outputs;
     };

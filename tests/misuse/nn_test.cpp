@@ -1,6 +1,8 @@
 // Layers, optimisers, loaders, reports and files, with hostile arguments.
 #include <filesystem>
 
+#include "autograd/op/thread_state.h"
+#include "graph/switches.h"
 #include "tests/misuse/scarce_memory.h"
 #include "tests/misuse/sweep.h"
 #include "tests/support/paths.h"
@@ -220,6 +222,46 @@ TEST_CASE("a step that runs out of memory changes nothing, whoever else holds th
         break;
       }
     }
+  }
+}
+
+TEST_CASE("a compiled step that runs out of memory leaves a state that trains on") {
+  const detail::ScopedValue forced(graph::switches,
+                                   {.minds_memory = false, .least_bytes = 0, .least_blocks = 1});
+  const Tensor x = random_tensor({4, 8, 8, 2}, 1);
+  for (const Heap heap : {Heap::tensors, Heap::objects}) {
+    int lost = 0;
+    for (int64_t successes = 0;; ++successes) {
+      const ParameterStore store;
+      const Sequential net{Conv(store.root() / "conv", 2, 8, {.window = 1}),
+                           BatchNorm(store.root() / "norm", 8)};
+      SGD optimizer({.learning_rate = 0.1});
+      const TensorMap before = store.values();
+      Tensor escaped;
+      const Function step = compile([&] {
+        Tape tape(store.trainable());
+        escaped = net(x, Mode::train);
+        optimizer.step(tape.gradient(sum(tanh(escaped))));
+      });
+      empty_cache();
+      {
+        const FailingAllocation failing(heap, successes);
+        try {
+          step();
+        } catch (const std::exception&) {
+          REQUIRE(failing.happened());
+        }
+        if (!failing.happened()) break;
+      }
+      if (optimizer.steps() == 0)
+        CHECK(has_same_bits(store.at("conv.weight").value(), before.at("conv.weight")));
+      if (escaped.defined() &&
+          throws_naming([&] { sum(escaped).item(); }, {"compiled call", "failed"}))
+        ++lost;
+      step();
+      for (const auto& [name, value] : store.values()) CHECK(std::isfinite(sum(value).item()));
+    }
+    CHECK(lost > 0);
   }
 }
 

@@ -202,7 +202,8 @@ TEST_CASE("every view is declared before there are values, and any other output 
     std::vector<Tensor> declared(specs.size());
     const detail::Views plan{pending, specs, declared};
     if (call.type->view) call.type->view(call.op.get(), plan);
-    for (std::size_t i = 0; i < pending.size(); ++i) TensorAccess::fulfil(pending[i], call.inputs[i]);
+    for (std::size_t i = 0; i < pending.size(); ++i)
+      TensorAccess::fulfil(pending[i], call.inputs[i]);
 
     for (std::size_t i = 0; i < specs.size(); ++i) {
       const Tensor& y = call.outputs[i];
@@ -213,7 +214,7 @@ TEST_CASE("every view is declared before there are values, and any other output 
       REQUIRE(declared[i].defined() == std::ranges::any_of(call.inputs, shares));
       if (!declared[i].defined()) continue;
       CHECK(&TensorAccess::storage(declared[i]) == &TensorAccess::storage(pending[0]));
-      CHECK(offset_of(declared[i]) == offset_of(y) - offset_of(call.inputs[0]));
+      CHECK(TensorAccess::data(declared[i]) == TensorAccess::data(y));
       ++views;
     }
   }

@@ -126,8 +126,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   const bool packs_once = c.right.kept || rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
   const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;
   const int64_t depth_unit = rounds ? 2 * kernels.lanes : column_run;
-  // A thread that works alone has a small part of operands that may be large.
-  const bool fetches_result = WorkingAlone::is_on() || is_far(c.rows(), c.columns * bytes);
+  const bool fetches_result = is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
           .columns = columns.size,
           .depth = even_part(chunk.size, divide_up(chunk.size, most_depth), depth_unit),

@@ -140,8 +140,12 @@ class Worker {
     do {
       depth = {depth.end(), std::min(blocking.depth, chunk.end() - depth.end())};
       const bool is_last = depth.end() == chunk.end();
-      if (blocking.looks_ahead) plan_lookaheads(index, rows, columns, chunk, depth);
-      const bool looks_ahead = blocking.looks_ahead || plan_upcoming(rows, columns, depth);
+      Upcoming* const upcoming = Upcoming::of_this_thread();
+      if (upcoming) {
+        plan_upcoming(*upcoming, rows, columns, job_.packed_rows(depth.count));
+      } else if (blocking.looks_ahead) {
+        plan_lookaheads(index, rows, columns, chunk, depth);
+      }
       multiply_({.rows = rows.count,
                  .columns = columns.count,
                  .depth = job_.packed_rows(depth.count),
@@ -150,26 +154,24 @@ class Worker {
                  .result = result + columns.first,
                  .result_rows = result_rows_.of(result_span),
                  .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last},
-                 .lookaheads = looks_ahead ? lookaheads_.data() : nullptr});
+                 .lookaheads = upcoming || blocking.looks_ahead ? lookaheads_.data() : nullptr});
       epilogue = {nullptr, true, epilogue.relu};
     } while (depth.end() < chunk.end());
   }
 
  private:
-  /// A product that is in the cache itself fetches for the kernels after it, as fast as a core can.
-  bool plan_upcoming(Span rows, Span columns, Span depth) {
-    Upcoming& upcoming = Upcoming::of_this_thread();
-    if (upcoming.regions.empty()) return false;
-    const int64_t bytes_per_product = getenv("RATE") ? atoi(getenv("RATE")) : 4;
-    const int64_t packed = job_.packed_rows(depth.count);
-    const int64_t advances = job_.kernels.advances(rows.count, columns.count, packed, job_.blocking.panel_width);
-    int64_t budget = bytes_per_product * rows.count * packed * divide_up(columns.count, job_.kernels.lanes);
+  /// Fetches for the kernels after this one, about as fast as a core can.
+  void plan_upcoming(Upcoming& upcoming, Span rows, Span columns, int64_t depth) {
+    constexpr int64_t bytes_per_multiplication = 4;
+    const int64_t advances =
+        job_.kernels.advances(rows.count, columns.count, depth, job_.blocking.panel_width);
+    int64_t budget = bytes_per_multiplication * rows.count * depth *
+                     divide_up(columns.count, job_.kernels.lanes);
     for (Lookahead& lookahead : lookaheads_) {
       const Upcoming::Bytes bytes = upcoming.take(budget);
       budget -= std::ssize(bytes);
       lookahead = Lookahead(Region<std::byte>{bytes.data(), std::ssize(bytes)}, advances);
     }
-    return true;
   }
 
   void plan_lookaheads(int64_t index, Span rows, Span columns, Span chunk, Span depth) {

@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include "autograd/op/thread_state.h"
+#include "graph/switches.h"
 #include "tests/distributed/ranks/group.h"
 #include "tests/support/paths.h"
 
@@ -108,6 +110,15 @@ TEST_CASE("with synchronised batch norm, 20 steps match one process's to roundin
   Run alone({.shared = false});
   CHECK(is_close(together.train(20), alone.train(20)));
   check_close_entries(together, alone);
+}
+
+TEST_CASE("compiled steps with collectives in them match eager ones") {
+  Run compiled({.dropout = 0.25});
+  Run eager({.dropout = 0.25});
+  const Function step = compile([&] { return compiled.train(1); });
+  const detail::ScopedValue forced(graph::switches, {.least_bytes = 0, .least_blocks = 1});
+  for (int i = 0; i < 6; ++i) CHECK(is_close(step(), eager.train(1)));
+  check_close_entries(compiled, eager);
 }
 
 TEST_CASE("synchronised batch norm is accurate far from zero") {
