@@ -32,6 +32,7 @@ void Planner::remember(const std::shared_ptr<const Plan>& plan) {
 bool Planner::run(Graph& graph) {
   graph.analyse();
   fuse_products(graph, weights_);
+  mask_pooled_gradients(graph);
   fuse_norms_into_concats(graph);
   split_norm_gradients(graph);
 

@@ -10,6 +10,7 @@ struct Switches {
   bool keeps_weights = true;
   bool fuses_epilogues = true;
   bool fuses_bands = true;
+  bool masks_pooled_gradients = true;
   bool runs_blocks = true;
   bool reorders = true;
   bool minds_memory = true;
@@ -19,6 +20,9 @@ struct Switches {
   int64_t block_bytes = 1 << 20;
   /// Ops are fused only if they make this many blocks, so that every core has some.
   int64_t least_blocks = 16;
+
+  /// Blocks gain nothing unless some tensor outgrows the cores' own caches.
+  int64_t least_cut_bytes() const { return 8 * least_bytes; }
 
   bool operator==(const Switches&) const = default;
 };

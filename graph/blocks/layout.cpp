@@ -187,23 +187,31 @@ class Placement {
 
 std::unique_ptr<BlockLayout> lay_out(const Outline& outline, const Group& group, int index,
                                      const std::vector<int>& last_group) {
+  if (group.size() < 2) return nullptr;
   const Switches& allowed = outline.allowed;
   const Outline::Op& first = outline.ops[group[0]];
   bool is_flat = true;
   int64_t least_rows = 1;
   int64_t largest = 0;
+  int64_t total = 0;
   for (const int op : group) {
     is_flat &= outline.ops[op].rule.ignores_shape && outline.ops[op].elements == first.elements;
     least_rows = std::max(least_rows, outline.ops[op].rule.least_rows);
     for (const auto operands : {outline.inputs(op), outline.outputs(op)}) {
-      for (const Outline::Operand& x : operands)
-        largest = std::max(largest, x.has_rows ? x.bytes : 0);
+      for (const Outline::Operand& x : operands) {
+        if (!x.has_rows) continue;
+        largest = std::max(largest, x.bytes);
+        total += x.bytes;
+      }
     }
   }
   const int64_t rows = is_flat ? first.elements : first.rows;
   if (is_flat) least_rows = 2;
-  if (group.size() < 2 || largest < 2 * allowed.least_bytes ||
-      rows < allowed.least_blocks * least_rows)
+  // Each op's share of a block must pay for its call.
+  const int64_t least_share = allowed.least_bytes / (is_flat ? 8 : 2);
+  least_rows =
+      std::max(least_rows, least_share * std::ssize(group) / std::max<int64_t>(total / rows, 1));
+  if (largest < allowed.least_cut_bytes() || rows < allowed.least_blocks * least_rows)
     return nullptr;
 
   auto layout = std::make_unique<BlockLayout>();
@@ -213,7 +221,7 @@ std::unique_ptr<BlockLayout> lay_out(const Outline& outline, const Group& group,
   layout->rows = rows;
   layout->least_rows = least_rows;
   Placement placement(outline, *layout, index, last_group);
-  const int64_t block_bytes = is_flat ? allowed.block_bytes / 4 : allowed.block_bytes;
+  const int64_t block_bytes = is_flat ? allowed.block_bytes / 2 : allowed.block_bytes;
   const int64_t fitting = block_bytes / std::max<int64_t>(placement.widest_turn() / rows, 1);
   // A count that divides well keeps all cores busy to the end.
   const int64_t unit = allowed.least_blocks;

@@ -52,8 +52,8 @@ struct Outline {
   bool operator==(const Outline&) const = default;
 
   Switches allowed = switches;
+  std::vector<Operand> operands;  ///< First, since unequal outlines mostly differ here at once.
   std::vector<Op> ops;
-  std::vector<Operand> operands;
   std::vector<Storage> values;
 };
 

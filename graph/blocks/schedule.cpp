@@ -160,7 +160,7 @@ std::vector<int64_t> memory_by_op(const Outline& outline) {
 
 Schedule schedule(const Outline& outline) {
   const auto is_large = [&](const Outline::Operand& x) {
-    return x.has_rows && x.bytes >= 2 * outline.allowed.least_bytes;
+    return x.has_rows && x.bytes >= outline.allowed.least_cut_bytes();
   };
   if (std::ranges::none_of(outline.operands, is_large)) return op_by_op(outline);
 

@@ -18,7 +18,7 @@ bool is_channels_last(const Node& node, const Normalization& norm) {
 bool are_bands(const Tensor& whole, Inputs parts) {
   constexpr int64_t least_band_bytes = 32;
   return switches.fuses_bands && whole.defined() &&
-         detail::byte_size(whole.spec()) >= switches.least_bytes &&
+         detail::byte_size(whole.spec()) >= switches.least_cut_bytes() / 4 &&
          std::ranges::all_of(parts, [&](const Tensor& part) {
            return part.defined() && part.dim(-1) < whole.dim(-1) &&
                   part.dim(-1) * size_of(part.dtype()) >= least_band_bytes;
@@ -105,7 +105,7 @@ void split_norm_gradients(Graph& graph) {
     Node& whole = nodes[i];
     const auto* grad = splittable_gradient(whole);
     if (grad && (first_channels[i] >= 0 ||
-                 detail::byte_size(whole.inputs[0].spec()) >= switches.least_bytes)) {
+                 detail::byte_size(whole.inputs[0].spec()) >= switches.least_cut_bytes() / 4)) {
       const Tensor& x = whole.inputs[0];
       const NormInputGradOp op{{*grad, std::max<int64_t>(first_channels[i], 0)},
                                x.numel() / x.dim(-1)};

@@ -11,6 +11,10 @@ namespace spool::graph {
 /// follow it, where nothing else reads the values between them.
 void fuse_products(Graph& graph, KeptWeights& weights);
 
+/// Where a max pool follows a relu, the gradient is masked by the maxima before it goes to their
+/// winners. That is less work, and the relu's result need not be kept.
+void mask_pooled_gradients(Graph& graph);
+
 /// Batch norms whose results are only joined along the channels write them straight there.
 void fuse_norms_into_concats(Graph& graph);
 

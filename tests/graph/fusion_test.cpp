@@ -87,6 +87,16 @@ TEST_CASE("a norm in blocks is as exact as a whole one, far from zero and at any
     check_fusion(f, {x, extreme}, "+batch_norm_sums");
 }
 
+TEST_CASE("a max pool's gradient is masked by its maxima, with the same result") {
+  const Function f = with_gradients(
+      [](const Tensor& x) { return max_pool(relu(x), {.window = 3, .strides = 2}); });
+  const Tensor x = sample({4, 7, 7, 3}, 1) - 0.7;
+  for (const Tensor& input :
+       {x, with_element(x, 50, std::nan("")), with_element(x, 50, infinity)}) {
+    check_fusion(f, {input}, "relu_grad+max_pool_grad");
+  }
+}
+
 struct Residual {
   ParameterStore store{{.device = device_under_test(), .seed = 1}};
   Conv conv{store.root() / "conv", 16, 16, {.window = 3, .padding = Padding::same}};

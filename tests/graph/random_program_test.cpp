@@ -99,7 +99,7 @@ class RandomGraph {
       case 6: return relu(normalized(with_channels(x, x.dim(-1))) + x);
       case 7: return x * sigmoid(like(x));
       case 8: return avg_pool(x, same);
-      case 9: return max_pool(x, same);
+      case 9: return max_pool(dice_.flip() ? relu(x) : x, same);
       case 10: return x - mean(x, dice_.between(0, 3), {.keepdims = true});
       case 11: return gelu(x) * leaf(dice_.flip() ? Shape(x.dim(-1)) : Shape(batch_, 1, 1, 1));
       case 12: return softmax(x, dice_.between(0, 3));
@@ -138,7 +138,8 @@ OpSamples runnable_samples() {
 std::vector<graph::Switches> switch_settings() {
   using graph::Switches;
   const std::array flags = {&Switches::keeps_weights, &Switches::fuses_epilogues,
-                            &Switches::fuses_bands, &Switches::runs_blocks, &Switches::reorders};
+                            &Switches::fuses_bands,   &Switches::runs_blocks,
+                            &Switches::reorders,      &Switches::masks_pooled_gradients};
   std::vector<Switches> settings(2, forced_switches);
   settings[1].minds_memory = true;
   for (const auto flag : flags) {
