@@ -78,7 +78,9 @@ struct SPOOL_API TensorAccess {
   }
   static void respecify(Tensor& x, const TensorSpec& spec) { x.spec_ = spec; }
   /// Whether Spool owns the storage and `x` alone refers to it, so that nobody sees an overwrite.
-  static bool is_sole_owner(const Tensor& x);
+  static bool is_sole_owner(const Tensor& x) { return has_owners(x, 1); }
+  /// The same for `count` handles, among them `x`.
+  static bool has_owners(const Tensor& x, int64_t count);
 
   /// A number that is never reused. Copies share it.
   static uint64_t id(const Tensor& x) { return x.id_; }

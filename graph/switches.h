@@ -14,7 +14,7 @@ struct Switches {
   bool runs_blocks = true;
   bool reorders = true;
   bool minds_memory = true;
-  /// An op on less than this stays in the cache anyway, and does not wait for others.
+  /// An op on less than this stays in the cache anyway, and waits only for its inputs.
   int64_t least_bytes = 256 << 10;
   /// What a block of rows may touch in all.
   int64_t block_bytes = 1 << 20;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/op/observer.h"
+#include "core/memory/pending.h"
 
 namespace spool::detail {
 
@@ -15,6 +16,19 @@ class OpQueue {
 
  protected:
   ~OpQueue() = default;
+};
+
+/// A break, after which this thread's ops run as they are called, for as long as it exists.
+class OpsAtOnce {
+ public:
+  explicit OpsAtOnce(std::string_view cause) {
+    if (work_) work_->finish(cause);
+  }
+
+ private:
+  PendingWork* work_ = PendingWork::of_this_thread();
+  ScopedValue<PendingWork*> no_work_{PendingWork::of_this_thread(), nullptr};
+  ScopedValue<OpQueue*> no_queue_{this_thread().queue, nullptr};
 };
 
 struct ForwardAccess {

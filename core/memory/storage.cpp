@@ -114,13 +114,12 @@ Tensor TensorAccess::transfer(const Tensor& x, Memory& memory) {
   return copy;
 }
 
-bool TensorAccess::is_sole_owner(const Tensor& x) {
-  const auto is_alone = [](const Storage* storage) {
-    return !storage->borrowed && storage->references.load(std::memory_order_acquire) == 1;
-  };
+bool TensorAccess::has_owners(const Tensor& x, int64_t count) {
   const Storage* storage = x.storage_.get();
-  return storage && is_alone(storage) &&
-         (!storage->source.get() || is_alone(storage->source.get()));
+  if (!storage || storage->borrowed || storage->references.load(std::memory_order_acquire) != count)
+    return false;
+  return !storage->source.get() ||
+         storage->source.get()->references.load(std::memory_order_acquire) == 1;
 }
 
 }  // namespace spool::detail

@@ -36,7 +36,7 @@ RowRule rule_of(const Node& node) {
 Outline::Outline(const Graph& graph) : values(graph.values.size()) {
   ops.reserve(graph.nodes.size());
   operands.reserve(4 * graph.nodes.size());
-  std::unordered_map<const detail::Storage*, int> old_values;
+  std::unordered_map<const detail::Storage*, std::pair<int, int64_t>> old_values;
   for (const Node& node : graph.nodes) {
     RowRule rule = rule_of(node);
     const bool is_cut = rule.use != RowRule::mixed;
@@ -50,11 +50,13 @@ Outline::Outline(const Graph& graph) : values(graph.values.size()) {
           (rule.ignores_shape ? x.numel() > 1 : x.rank() >= shape.rank() && x.dim(0) == shape[0]);
       const detail::Storage& storage = TensorAccess::storage(x);
       int value = TensorAccess::is_ready(x) ? none : storage.number;
-      if (value == none && has_rows) {
-        const auto [entry, is_new] =
-            old_values.try_emplace(&storage, static_cast<int>(values.size()));
-        if (is_new) values.push_back({storage.bytes});
-        value = entry->second;
+      if (value == none && (has_rows || storage.bytes >= allowed.least_bytes)) {
+        auto& [number, uses] =
+            old_values.try_emplace(&storage, static_cast<int>(values.size()), 0).first->second;
+        if (++uses == 1) values.push_back({storage.bytes});
+        value = number;
+        values[value].escapes =
+            storage.bytes < allowed.least_bytes || !TensorAccess::has_owners(x, uses);
       }
       operands.push_back({value, has_rows, x.dtype(), detail::byte_size(x.spec())});
     }

@@ -14,7 +14,7 @@ struct Outline {
   static constexpr int none = -1;
 
   struct Operand {
-    int value;  ///< None for an output that is not made, and for an old input without rows.
+    int value;  ///< None for an output that is not made, and for a small old input without rows.
     bool has_rows;
     DType dtype;
     int64_t bytes;

@@ -27,7 +27,7 @@ std::vector<int> last_touches(const Outline& outline, const std::vector<Part>& p
   return last;
 }
 
-/// The bytes of the graph's own values that are live during each step.
+/// How many more bytes than at the start are live during each step.
 std::vector<int64_t> memory_by_step(const Outline& outline, const Schedule& steps) {
   std::vector<int> last = last_touches(outline, steps, ops_of);
   std::vector<int64_t> peaks(steps.size());

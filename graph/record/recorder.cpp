@@ -16,6 +16,8 @@ namespace {
 
 /// Bounds the memory that the nodes themselves take.
 constexpr std::size_t most_waiting_ops = 1 << 14;
+/// Waiting costs a small op about as much as running does.
+constexpr int most_small_ops = 64;
 
 template <class Count>
 void for_each_profile(const Count& count) {
@@ -25,18 +27,25 @@ void for_each_profile(const Count& count) {
   }
 }
 
-bool is_product(const OpType& type) {
-  return type.name == std::string_view("conv") || type.name == std::string_view("matmul");
+/// The right side of a matmul may well be data, and so counts only if it is a parameter.
+bool has_fixed_weights(const OpType& type, Inputs inputs) {
+  const bool has_weights = type.name == std::string_view("conv") ||
+                           (type.name == std::string_view("matmul") &&
+                            TensorAccess::stamp(inputs[1]) == detail::parameter_stamp);
+  return has_weights && TensorAccess::is_ready(inputs[1]) && !detail::this_thread().backward_of &&
+         !is_tracked(inputs[1]);
 }
 
-/// Integers are mostly indices, whose check would soon need them. A product gains from kept weights
-/// even in the cache.
+/// A large result is not made early even by an op that fuses with nothing. Integers are mostly
+/// indices, whose check would soon need them. Kept weights gain even in the cache.
 bool gains_from_waiting(const OpType& type, Inputs inputs, std::span<const TensorSpec> specs) {
   if (specs[0].dtype == DType::i64 || specs[0].dtype == DType::i32) return false;
-  int64_t bytes = 0;
-  for (const Tensor& x : inputs) bytes += detail::byte_size(x.spec());
-  for (const TensorSpec& spec : specs) bytes += detail::byte_size(spec);
-  return bytes >= switches.least_bytes || (bytes >= switches.least_bytes / 8 && is_product(type));
+  int64_t read = 0;
+  int64_t written = 0;
+  for (const Tensor& x : inputs) read += detail::byte_size(x.spec());
+  for (const TensorSpec& spec : specs) written += detail::byte_size(spec);
+  return written + (type.row_rule ? read : 0) >= switches.least_bytes ||
+         (written + read >= switches.least_bytes / 8 && has_fixed_weights(type, inputs));
 }
 
 }  // namespace
@@ -92,8 +101,12 @@ bool Recorder::accept(const OpType& type, const void* op, Inputs inputs,
   if (type.view && has_waiting_input && lacks_an_output()) type.view(op, {inputs, specs, outputs});
   if (!specs.empty() && !lacks_an_output()) return false;
 
-  const char* const reason = reason_to_run_now(type, inputs, specs);
-  if (has_waiting_input ? reason != nullptr : reason || !gains_from_waiting(type, inputs, specs)) {
+  const char* reason = reason_to_run_now(type, inputs, specs);
+  const bool gains = !reason && gains_from_waiting(type, inputs, specs);
+  if (gains) small_ops_ = 0;
+  if (!reason && !gains && has_waiting_input && ++small_ops_ > most_small_ops)
+    reason = "ends a long run of small ops";
+  if (reason || (!gains && !has_waiting_input)) {
     if (has_waiting_input) finish(fmt::format("{} {}", type.name, reason));
     for_each_profile([](CompileProfile& profile) { ++profile.eager_ops; });
     return false;
@@ -129,9 +142,7 @@ void Recorder::append(const OpType& type, const void* op, Inputs inputs,
       y = TensorAccess::without_values(y);
     }
   }
-  node.has_fixed_weights = inputs.size() > 1 && TensorAccess::is_ready(inputs[1]) &&
-                           is_product(type) && !detail::this_thread().backward_of &&
-                           !is_tracked(inputs[1]);
+  node.has_fixed_weights = has_fixed_weights(type, inputs);
 }
 
 void Recorder::make_room(int64_t bytes) {

@@ -35,6 +35,7 @@ class Recorder final : public detail::OpQueue,
   detail::ForkSafeMutex mutex_;
   Planner& planner_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();  ///< Null once it is closed.
+  int small_ops_ = 0;        ///< That have waited since the last one that gains by it.
   int64_t bytes_taken_ = 0;  ///< By its thread since the graph began.
   const detail::OpObserver* observer_ = detail::this_thread().observer;
 };

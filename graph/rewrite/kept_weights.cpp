@@ -66,7 +66,6 @@ std::shared_ptr<KeptWeight> KeptWeights::find(const Tensor& weights, std::vector
     shelves_.push_back(shelf);
   }
   // The oldest go, so that gains or views that keep changing take only a few times the storage.
-  constexpr int64_t most_copies = 4;
   const int64_t bytes = detail::byte_size(weights.spec());
   int64_t total = bytes;
   const auto too_old = std::find_if(shelf->rbegin(), shelf->rend(), [&](const auto& kept) {

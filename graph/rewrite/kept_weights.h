@@ -22,6 +22,9 @@ struct KeptWeight {
 /// also goes with the object that made it.
 class KeptWeights {
  public:
+  /// How many times over a storage's elements may be kept.
+  static constexpr int64_t most_copies = 4;
+
   KeptWeights() = default;
   KeptWeights(const KeptWeights&) = delete;
   KeptWeights& operator=(const KeptWeights&) = delete;

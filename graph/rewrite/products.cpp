@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "devices/portable/rules/normalize_rule.h"
 #include "graph/rewrite/norm_parts.h"
@@ -54,13 +55,16 @@ std::shared_ptr<kernels::KeptForms> forms_of(const std::shared_ptr<KeptWeight>& 
   return {kept, &kept->forms};
 }
 
+using FoldedBytes = std::unordered_map<const detail::Storage*, int64_t>;
+
 /// One convolution, and the nodes after it that it has taken in so far.
 class Epilogue {
  public:
-  Epilogue(Graph& graph, int index, KeptWeights& weights)
+  Epilogue(Graph& graph, int index, KeptWeights& weights, FoldedBytes& folded_bytes)
       : graph_(graph),
         index_(index),
         weights_(weights),
+        folded_bytes_(folded_bytes),
         node_(graph.nodes[index]),
         op_{*node_.as<detail::ConvOp>()},
         inputs_(node_.inputs.begin(), node_.inputs.end()) {
@@ -73,8 +77,8 @@ class Epilogue {
     take_relu();
     if (taken_.size() == 1) return false;
     if (!inputs_[2].defined()) inputs_[2] = bias_of([](int64_t) { return 0.0; });
-    Node fused = graph_.make_node(fused_conv_type(has_norm, has_add, op_.conv.fuses_relu), &op_, inputs_,
-                taken_.back()->outputs);
+    Node fused = graph_.make_node(fused_conv_type(has_norm, has_add, op_.conv.fuses_relu), &op_,
+                                  inputs_, taken_.back()->outputs);
     fused.has_fixed_weights = node_.has_fixed_weights;
     if (folded_) fused.kept = forms_of(folded_);
     for (Node* node : taken_) Graph::drop(*node);
@@ -107,6 +111,11 @@ class Epilogue {
         (inputs_[2].defined() && !TensorAccess::is_ready(inputs_[2]))) {
       return false;
     }
+    // A filter that many norms share would be folded afresh on every call.
+    const detail::Storage& filter = TensorAccess::storage(inputs_[1]);
+    if ((folded_bytes_[&filter] += detail::byte_size(inputs_[1].spec())) >
+        (KeptWeights::most_copies - 1) * filter.bytes)
+      return false;
     std::vector<double> gains(result().dim(-1));
     bool is_ordinary = true;
     const kernels::Normalize kernel = norm->numbers(user->inputs);
@@ -154,6 +163,7 @@ class Epilogue {
   Graph& graph_;
   int index_;
   KeptWeights& weights_;
+  FoldedBytes& folded_bytes_;
   Node& node_;
   FusedConvOp op_;
   std::vector<Tensor> inputs_;
@@ -164,15 +174,15 @@ class Epilogue {
 }  // namespace
 
 void fuse_products(Graph& graph, KeptWeights& weights) {
+  FoldedBytes folded_bytes;
   bool has_changed = false;
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     Node& node = graph.nodes[i];
     if (std::ranges::any_of(node.inputs, [](const Tensor& x) { return x.numel() == 0; })) continue;
     const bool is_conv = node.as<detail::ConvOp>() && !node.as<detail::ConvOp>()->plan.masked;
-    if (is_conv && switches.fuses_epilogues) has_changed |= Epilogue(graph, i, weights).fuse();
-    // The right side of a matmul may well be data, and is kept only if it is known to be a weight.
-    if (node.has_fixed_weights && !node.kept && switches.keeps_weights &&
-        (is_conv || TensorAccess::stamp(node.inputs[1]) == detail::parameter_stamp)) {
+    if (is_conv && switches.fuses_epilogues)
+      has_changed |= Epilogue(graph, i, weights, folded_bytes).fuse();
+    if (node.has_fixed_weights && !node.kept && switches.keeps_weights) {
       node.kept = forms_of(weights.find(node.inputs[1]));
     }
   }

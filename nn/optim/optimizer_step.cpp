@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "autograd/op/dispatch.h"
 #include "autograd/tape/parameter_access.h"
 #include "nn/optim/optimizer_state.h"
 #include "ops/shared/checks.h"
@@ -136,8 +137,7 @@ OptimizerSlot& OptimizerState::slot_for(const Parameter& parameter) {
 
 void take_step(OptimizerState& state, const Gradients& gradients, double factor) try {
   // Waiting ops hold the old values, which could then not be overwritten.
-  finish_pending_work("optimizer_step");
-  const ScopedValue at_once(this_thread().queue, nullptr);
+  const OpsAtOnce at_once(UpdateOp::name);
   std::vector<std::shared_ptr<ParameterState>> parameters;
   parameters.reserve(gradients.size());
   for (const Gradients::Entry& entry : gradients) {

@@ -59,6 +59,9 @@ struct ClampOp {
     if (!(low.real() <= high.real())) {
       fail(name, "the low bound {} must not be above the high one, {}", low.real(), high.real());
     }
+    for (const Scalar bound : {low, high}) {
+      if (!is_floating(inputs[0].dtype())) element_bits(name, bound, inputs[0].dtype());
+    }
     return inputs[0].spec();
   }
 

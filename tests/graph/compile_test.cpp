@@ -161,6 +161,7 @@ TEST_CASE("a bad label, index or matrix is refused where eager code refuses it")
     const Function f = wrap([&](const Tensor& x) {
       CHECK_REFUSED(take(x, argmax(x * 2, 0) + 9), "index");
       CHECK_REFUSED(cholesky(-matmul(transpose(x), x)), "cholesky");
+      CHECK_REFUSED(clamp(cast(x * 2, DType::u8), 0, 300), "clamp", "300");
       ++reached;
     });
     f(sample({5, 2}, 1));
@@ -231,6 +232,21 @@ TEST_CASE("bits repeat on any number of threads, and in a run that is resumed at
   const Tensors expected = train(0);
   for (const int count : {1, 3, 4})
     with_threads(count, [&] { check_all_same(train(count), expected); });
+}
+
+TEST_CASE("a loader inside reads as it does outside, and always causes the same break") {
+  const Forced forced;
+  const SampleReader reader = [](int64_t index, const Generator&) {
+    const Tensor x = random_tensor({3000}, index);
+    return Sample{x / mean(square(x))};
+  };
+  DataLoader inside(8, reader, {.batch_size = 4, .shuffle = true});
+  DataLoader outside(8, reader, {.batch_size = 4, .shuffle = true});
+  const Function f = compile([&](const Tensor& x) { return Tensors{x * 2, inside.next().inputs}; });
+  const Profiler profiler;
+  for (int i = 0; i < 3; ++i)
+    CHECK(has_same_bits(f(Tensors{scalar(1.0)})[1], outside.next().inputs));
+  CHECK(profiler.compiled().breaks == std::map<std::string, int64_t>{{"a batch was loaded", 3}});
 }
 
 TEST_CASE("the profiler counts plans, and each break with its cause") {

@@ -2,6 +2,7 @@
 #include "core/memory/memory.h"
 
 #include "examples/inception/model.h"
+#include "graph/rewrite/kept_weights.h"
 #include "tests/graph/forced.h"
 
 namespace spool::testing {
@@ -40,9 +41,16 @@ TEST_CASE("a compiled Inception step is fused, is right, and takes no more memor
 }
 
 TEST_CASE("chains, and tensors that are made on the way, take no more memory") {
-  const Tensor x = random_tensor({1 << 18}, 1);
+  const Tensor x = random_tensor({1 << 20}, 1);
   check_peak([](const Tensor& y) { return tanh(y * 2 + 1); }, {x});
   check_peak(grad([](const Tensor& y) { return sum(sin(y) * cos(y) + y); }), {x});
+  check_peak(
+      [](const Tensor& z) {
+        Tensor y = z * 2;
+        const double largest = max(y).item();
+        return tanh(std::move(y) / largest) + 1;
+      },
+      {x});
   const std::vector<float> values = x.to_vector<float>();
   check_peak(
       [&](Tensor total) {
@@ -65,6 +73,41 @@ TEST_CASE("kept weights go with their source, or with their function") {
   CHECK(memory_stats().live_bytes > with_filter);
   filter = {};
   CHECK(memory_stats().live_bytes == before);
+}
+
+TEST_CASE("a filter that many norms share is not folded again on every call") {
+  const ParameterStore store;
+  const Conv shared(store.root() / "conv", 32, 32, {.window = 3});
+  std::vector<BatchNorm> norms;
+  for (int i = 0; i < 6; ++i) {
+    norms.emplace_back(store.root() / i, 32)(random_tensor({9, 32}, i), Mode::train);
+  }
+  const Function heads = compile([&](const Tensor& x) {
+    Tensors results;
+    for (const BatchNorm& norm : norms) results.push_back(norm(shared(x), Mode::eval));
+    return results;
+  });
+  const auto kept = [&] {
+    heads(Tensors{ones({1, 4, 4, 32})});
+    const auto& storage = detail::TensorAccess::storage(store.at("conv.weight").value());
+    return *std::static_pointer_cast<std::vector<std::shared_ptr<graph::KeptWeight>>>(
+        storage.derived);
+  };
+  const auto first = kept();
+  CHECK(first.size() == 4);
+  CHECK((kept() == first));
+}
+
+TEST_CASE("small ops stop waiting for a large one") {
+  const Function f = compile([](const Tensor& x) {
+    Tensor y = mean(x);
+    for (int i = 0; i < 200; ++i) y = -y;
+    return y;
+  });
+  const Tensor x = ones(1 << 17);
+  const Profiler profiler;
+  CHECK(f(x).item() == 1);
+  CHECK(profiler.compiled().eager_ops == 200 - 64);
 }
 
 TEST_CASE("the latest plans are kept, and no more") {
