@@ -13,7 +13,7 @@ namespace {
 
 using Buffer = BlockLayout::Buffer;
 
-/// As "batch_norm×4+concat".
+/// As "4 conv+max_pool".
 std::string name_of(const Outline& outline, const Group& group) {
   std::vector<std::pair<std::string_view, int>> counts;
   for (const int op : group) {

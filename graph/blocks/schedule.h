@@ -8,6 +8,8 @@ namespace spool::graph {
 struct Step {
   int node;
   std::unique_ptr<const BlockLayout> fused = nullptr;
+
+  std::span<const int> ops() const { return fused ? std::span(fused->ops) : std::span(&node, 1); }
 };
 using Schedule = std::vector<Step>;
 

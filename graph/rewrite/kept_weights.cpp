@@ -1,9 +1,9 @@
 #include "graph/rewrite/kept_weights.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <functional>
+#include <map>
 
 #include "core/elements.h"
 #include "devices/cpu/parallel.h"
@@ -42,10 +42,16 @@ Tensor scaled_weights(const Tensor& weights, const std::vector<double>& gains) {
 
 }  // namespace
 
+/// What is kept of one storage.
+struct KeptWeights::Shelf {
+  std::multimap<int64_t, std::shared_ptr<KeptWeight>> by_offset;
+  int64_t bytes = 0;
+};
+
 KeptWeights::~KeptWeights() {
   const std::scoped_lock lock(shelf_mutex);
   for (const auto& made : shelves_) {
-    if (const auto shelf = made.lock()) shelf->clear();
+    if (const auto shelf = made.lock()) *shelf = {};
   }
 }
 
@@ -55,27 +61,25 @@ std::shared_ptr<KeptWeight> KeptWeights::find(const Tensor& weights, std::vector
   const std::scoped_lock lock(shelf_mutex);
   if (!storage.derived) storage.derived = std::make_shared<Shelf>();
   const auto shelf = std::static_pointer_cast<Shelf>(storage.derived);
-  for (const auto& kept : *shelf) {
-    if (kept->offset == offset && kept->shape == weights.shape() && kept->gains == gains)
-      return kept;
+  for (auto [entry, end] = shelf->by_offset.equal_range(offset); entry != end; ++entry) {
+    if (entry->second->shape == weights.shape() && entry->second->gains == gains)
+      return entry->second;
   }
 
-  if (shelf->empty()) {
+  if (shelf->bytes == 0) {
     if (shelves_.size() == shelves_.capacity())
       std::erase_if(shelves_, std::mem_fn(&std::weak_ptr<Shelf>::expired));
     shelves_.push_back(shelf);
   }
-  // The oldest go, so that gains or views that keep changing take only a few times the storage.
   const int64_t bytes = detail::byte_size(weights.spec());
-  int64_t total = bytes;
-  const auto too_old = std::find_if(shelf->rbegin(), shelf->rend(), [&](const auto& kept) {
-    total += kept->shape.numel() * size_of(weights.dtype());
-    return total > most_copies * storage.bytes;
-  });
-  shelf->erase(shelf->begin(), too_old.base());
+  // Gains or views that keep changing would otherwise pile up.
+  if (shelf->bytes + bytes > most_copies * storage.bytes) *shelf = {};
   Tensor scaled = scaled_weights(weights, gains);
-  return shelf->emplace_back(std::shared_ptr<KeptWeight>(new KeptWeight{
-      offset, weights.shape(), std::move(gains), std::move(scaled), kernels::KeptForms(bytes)}));
+  const std::shared_ptr<KeptWeight> kept(new KeptWeight{
+      weights.shape(), std::move(gains), std::move(scaled), kernels::KeptForms(bytes)});
+  shelf->by_offset.emplace(offset, kept);
+  shelf->bytes += bytes;
+  return kept;
 }
 
 }  // namespace spool::graph

@@ -10,7 +10,6 @@ namespace spool::graph {
 
 /// Weights as a product uses them: perhaps scaled, and packed by its kernel.
 struct KeptWeight {
-  int64_t offset;
   Shape shape;
   std::vector<double> gains;  ///< For each entry of the last axis, or none.
   /// The weights times the gains. Undefined without gains, or if a product is not finite.
@@ -33,7 +32,7 @@ class KeptWeights {
   std::shared_ptr<KeptWeight> find(const Tensor& weights, std::vector<double> gains = {});
 
  private:
-  using Shelf = std::vector<std::shared_ptr<KeptWeight>>;
+  struct Shelf;
 
   std::vector<std::weak_ptr<Shelf>> shelves_;
 };

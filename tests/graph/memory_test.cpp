@@ -2,7 +2,6 @@
 #include "core/memory/memory.h"
 
 #include "examples/inception/model.h"
-#include "graph/rewrite/kept_weights.h"
 #include "tests/graph/forced.h"
 
 namespace spool::testing {
@@ -75,7 +74,7 @@ TEST_CASE("kept weights go with their source, or with their function") {
   CHECK(memory_stats().live_bytes == before);
 }
 
-TEST_CASE("a filter that many norms share is not folded again on every call") {
+TEST_CASE("a filter that many norms share is folded only as often as it can be kept") {
   const ParameterStore store;
   const Conv shared(store.root() / "conv", 32, 32, {.window = 3});
   std::vector<BatchNorm> norms;
@@ -87,15 +86,16 @@ TEST_CASE("a filter that many norms share is not folded again on every call") {
     for (const BatchNorm& norm : norms) results.push_back(norm(shared(x), Mode::eval));
     return results;
   });
-  const auto kept = [&] {
-    heads(Tensors{ones({1, 4, 4, 32})});
-    const auto& storage = detail::TensorAccess::storage(store.at("conv.weight").value());
-    return *std::static_pointer_cast<std::vector<std::shared_ptr<graph::KeptWeight>>>(
-        storage.derived);
-  };
-  const auto first = kept();
-  CHECK(first.size() == 4);
-  CHECK((kept() == first));
+  const Tensors x = {ones({1, 4, 4, 32})};
+  heads(x);
+  const int64_t before = memory_stats().live_bytes;
+  const Profiler profiler;
+  heads(x);
+  CHECK(memory_stats().live_bytes == before);
+  std::map<std::string, int64_t> calls;
+  for (const OpProfile& row : profiler.ops()) calls[row.op] += row.calls;
+  CHECK(calls ==
+        std::map<std::string, int64_t>{{"conv+batch_norm", 3}, {"conv", 3}, {"batch_norm", 3}});
 }
 
 TEST_CASE("small ops stop waiting for a large one") {

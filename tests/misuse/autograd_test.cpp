@@ -108,9 +108,10 @@ TEST_CASE("a function that gives the wrong number of tensors, or undefined ones,
     CHECK_REFUSED(vjp(f, x));
     CHECK_REFUSED(jvp(f, x, x));
     CHECK_REFUSED(jacobian(f)(x));
+    CHECK_REFUSED(check_gradients(f, x));
+    if (outputs.empty()) continue;  // A function need not give anything.
     CHECK_REFUSED(recompute(f)(x));
     CHECK_REFUSED(custom_gradient(f, f)(x));
-    CHECK_REFUSED(check_gradients(f, x));
   }
   CHECK_REFUSED(grad(energy)(none), "0 tensors");
   CHECK_REFUSED(check_gradients(energy, none));
