@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "graph/blocks/schedule.h"
 #include "graph/rewrite/norm_parts.h"
@@ -49,12 +50,14 @@ std::vector<int64_t> bypass_splits(Graph& graph) {
         })) {
       continue;
     }
-    // The whole now lasts as long as its last part did.
+    // Each part now lasts as long as the last one did.
     if (memory.empty()) peak = std::ranges::max(memory = memory_by_op(Outline(graph)));
-    const auto longer = std::span(memory).subspan(i + 1, last - i);
-    const int64_t bytes = detail::byte_size(split.inputs[0].spec());
-    if (switches.minds_memory && std::ranges::max(longer) + bytes > peak) continue;
-    for (int64_t& live : longer) live += bytes;
+    std::vector<int64_t> longer(last + 1 - i);
+    for (const Tensor& part : split.outputs) longer[graph.value_of(part).last_user - i] += detail::byte_size(part.spec());
+    std::partial_sum(longer.begin(), longer.end(), longer.begin());
+    std::transform(longer.begin(), longer.end(), memory.begin() + i, longer.begin(), std::plus());
+    if (switches.minds_memory && std::ranges::max(longer) > peak) continue;
+    std::ranges::copy(longer, memory.begin() + i);
     int64_t channel = 0;
     for (const Tensor& part : split.outputs) {
       const int user = graph.value_of(part).last_user;
