@@ -7,8 +7,8 @@
 
 namespace spool::cpu {
 
-/// Memory that a thread's next kernels will touch, in order. Its products fetch that into the cache
-/// while they multiply, when the bus would be idle.
+/// Memory that a thread's next kernels will touch, in order. Its kernels fetch that into the cache
+/// while they compute, when the bus would be idle.
 class Upcoming {
  public:
   using Bytes = std::span<const std::byte>;

@@ -31,14 +31,8 @@ struct Normalize {
   const void* scale;
   const void* bias;
   void* y;
-  /// If not 0, y is a band of a channels-last tensor with this many channels, and so is the
-  /// gradient's dy. For the CPU.
+  /// If not 0, y is a band of a channels-last tensor with this many channels. For the CPU.
   int64_t wider_channels = 0;
-
-  /// Where y or dy has x's element at `offset`.
-  SPOOL_HD int64_t in_band(int64_t offset) const {
-    return wider_channels ? offset / extents.length * wider_channels + offset % extents.length : offset;
-  }
 };
 
 /// The gradients of `forward`. Its `y` is null: relu's mask is recomputed from x, by the same

@@ -109,7 +109,8 @@ struct NormalizeBody {
 
   SPOOL_HD void operator()(int64_t offset) const {
     const T x = static_cast<const T*>(kernel.x)[offset];
-    static_cast<T*>(kernel.y)[kernel.in_band(offset)] =
+    const int64_t gap = kernel.wider_channels ? kernel.wider_channels - kernel.extents.length : 0;
+    static_cast<T*>(kernel.y)[offset + offset / kernel.extents.length * gap] =
         channels[channel_at(kernel.extents, offset)].output(x, kernel.relu);
   }
 };
@@ -125,7 +126,7 @@ struct NormalizeGradBody {
   SPOOL_HD T x_at(int64_t offset) const { return static_cast<const T*>(kernel.forward.x)[offset]; }
 
   SPOOL_HD T dy_at(int64_t offset, int64_t channel) const {
-    return channels[channel].dy_before_relu(x_at(offset), static_cast<const T*>(kernel.dy)[kernel.forward.in_band(offset)],
+    return channels[channel].dy_before_relu(x_at(offset), static_cast<const T*>(kernel.dy)[offset],
                                             kernel.forward.relu);
   }
 

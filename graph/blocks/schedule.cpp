@@ -59,18 +59,15 @@ Schedule op_by_op(const Outline& outline) {
 
 }  // namespace
 
-std::vector<int64_t> memory_by_op(const Outline& outline) {
-  return memory_by_step(outline, op_by_op(outline));
-}
-
 Schedule schedule(const Outline& outline) {
   const auto is_large = [&](const Outline::Operand& x) {
     return x.has_rows && x.bytes >= outline.allowed.least_cut_bytes();
   };
   if (std::ranges::none_of(outline.operands, is_large)) return op_by_op(outline);
 
-  const int64_t limit =
-      outline.allowed.minds_memory ? std::ranges::max(memory_by_op(outline)) : INT64_MAX;
+  const int64_t limit = outline.allowed.minds_memory
+                            ? std::ranges::max(memory_by_step(outline, op_by_op(outline)))
+                            : INT64_MAX;
   if (outline.allowed.reorders) {
     if (Schedule steps = reordered_within(outline, limit); !steps.empty()) return steps;
   }

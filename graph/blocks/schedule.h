@@ -13,9 +13,6 @@ struct Step {
 };
 using Schedule = std::vector<Step>;
 
-/// How many more bytes than at the start are live during each op, in the order of the calls.
-std::vector<int64_t> memory_by_op(const Outline& outline);
-
 /// It never holds more memory at once than the ops would in the order of their calls.
 Schedule schedule(const Outline& outline);
 

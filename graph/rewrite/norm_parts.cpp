@@ -25,19 +25,22 @@ bool is_all_finite(const Tensor& x) {
 void NormConcatOp::forward(Forward& call) const {
   auto* band = static_cast<std::byte*>(call.output_data());
   for (int i = 0; i < std::ssize(norms); ++i) {
-    kernels::Normalize kernel = norms[i].kernel(detail::inputs_of(call).subspan(i * norm_inputs), band);
+    kernels::Normalize kernel =
+        norms[i].kernel(detail::inputs_of(call).subspan(i * norm_inputs), band);
     kernel.wider_channels = call.output_spec().shape[-1];
     kernels::launch(call.device(), kernel);
     band += kernel.extents.length * size_of(kernel.dtype);
   }
 }
 
-kernels::NormalizeGrad NormSumsOp::kernel(const Forward& call, void* dx, void* dscale, void* dbias) const {
-  const Tensor& dy = call.input(detail::Normalization::dy);
-  kernels::Normalize forward = norm.kernel(detail::inputs_of(call), nullptr);
-  if (dy.dim(-1) > forward.extents.length) forward.wider_channels = dy.dim(-1);
-  const auto* band = static_cast<const std::byte*>(detail::data_of(dy)) + first_channel * size_of(dy.dtype());
-  return {forward, true, band, dx, dscale, dbias};
+kernels::NormalizeGrad NormSumsOp::kernel(const Forward& call, void* dx, void* dscale,
+                                          void* dbias) const {
+  return {norm.kernel(detail::inputs_of(call), nullptr),
+          true,
+          detail::data_of(call.input(detail::Normalization::dy)),
+          dx,
+          dscale,
+          dbias};
 }
 
 void NormSumsOp::forward(Forward& call) const {
@@ -49,8 +52,11 @@ bool NormInputGradOp::has_finite_sums(Inputs inputs) {
 }
 
 void NormInputGradOp::forward(Forward& call) const {
-  const auto given = [&](int input) { return const_cast<void*>(detail::data_of(call.input(input))); };
-  kernels::NormalizeGrad grad = sums.kernel(call, call.output_data(), given(dscale_input), given(dbias_input));
+  const auto given = [&](int input) {
+    return const_cast<void*>(detail::data_of(call.input(input)));
+  };
+  kernels::NormalizeGrad grad =
+      sums.kernel(call, call.output_data(), given(dscale_input), given(dbias_input));
   const auto [pixels, channels, inner] = grad.forward.extents;
   std::optional<detail::Scratch<double>> unused_sums;
   if (pixels < count || has_finite_sums(detail::inputs_of(call))) {

@@ -21,8 +21,7 @@ struct NormConcatOp {
 struct NormSumsOp {
   static constexpr const char* name = "batch_norm_sums";
   detail::Normalization norm;
-  int64_t first_channel;  ///< Of the norm's own among those of dy, which may have more.
-  SPOOL_ATTRIBUTES(norm, first_channel);
+  SPOOL_ATTRIBUTES(norm);
 
   detail::RowRule row_rule(Inputs inputs) const {
     return detail::norm_row_rule(inputs, norm.axis, detail::RowRule::summed);

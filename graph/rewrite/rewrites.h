@@ -19,7 +19,7 @@ void mask_pooled_gradients(Graph& graph);
 void fuse_norms_into_concats(Graph& graph);
 
 /// Makes two nodes of each large batch norm's gradient: its sums, and then dx. Each of them can run
-/// block by block, which the whole cannot. They read a concat's gradient without its being split.
+/// block by block, which the whole cannot.
 void split_norm_gradients(Graph& graph);
 
 }  // namespace spool::graph

@@ -1,12 +1,25 @@
 #include "devices/cpu/element/element_routines.h"
 #include "devices/cpu/element/tiles.h"
 #include "devices/cpu/tuned.h"
+#include "devices/cpu/upcoming.h"
 
 namespace spool::cpu {
 namespace {
 
 kernels::Path run_map(ElementRoutines::Map routine, int64_t cost, const kernels::Cast& map) {
   if (!routine) return kernels::declined;
+  if (Upcoming* upcoming = Upcoming::of_this_thread(); upcoming && cost > 1) {
+    // A function that is slow to compute leaves the bus idle.
+    constexpr int64_t piece = 256;
+    for (int64_t begin = 0; begin < map.count; begin += piece) {
+      const Upcoming::Bytes ahead = upcoming->take(6 * piece);
+      for (int64_t line = 0; line < std::ssize(ahead); line += cache_line)
+        __builtin_prefetch(&ahead[line], 0, 2);
+      routine(advanced(map.x, begin, map.from), advanced(map.y, begin, map.to),
+              std::min(piece, map.count - begin), false);
+    }
+    return "simd";
+  }
   const bool stream =
       map.x != map.y && outgrows_cache(map.count * (size_of(map.from) + size_of(map.to)));
   parallel_elements(map.count, cost, stream, [&](int64_t begin, int64_t end) {

@@ -47,17 +47,19 @@ enum class NormPass : uint8_t { sum_moments, normalize, sum_slopes, input_grad, 
 /// once.
 template <class T, NormPass pass, int rows>
 HWY_INLINE void pass_over_band(const NormJob& job, NormColumns<T>& columns, int64_t offset,
-                               int64_t count, int64_t y_offset, int64_t y_step) {
+                               int64_t count) {
   constexpr bool sums = pass != NormPass::normalize && pass != NormPass::input_grad;
   constexpr bool writes = pass != NormPass::sum_moments && pass != NormPass::sum_slopes;
   constexpr bool reads_dy = pass != NormPass::sum_moments && pass != NormPass::normalize;
   const Tag<T> d;
   const T* x = static_cast<const T*>(job.x) + offset;
-  const T* dy = reads_dy ? static_cast<const T*>(job.dy) + y_offset : x;
-  T* result = writes ? static_cast<T*>(job.result) + (reads_dy ? offset : y_offset) : nullptr;
+  const T* dy = reads_dy ? static_cast<const T*>(job.dy) + offset : x;
+  const bool has_gaps = pass == NormPass::normalize && job.result_step != 0;
+  const int64_t step = has_gaps ? job.result_step : count;
+  T* result =
+      writes ? static_cast<T*>(job.result) + (has_gaps ? offset / count * step : offset) : nullptr;
   [[maybe_unused]] const bool stream =
       rows == 1 && job.stream && is_whole_lines(result, count * sizeof(T));
-  [[maybe_unused]] const int64_t y_distance = job.band_step ? 32 * y_step * sizeof(T) : prefetch_distance;
   for_each_vector<T>(count, [&](int64_t column, auto lanes) SPOOL_SIMD_LAMBDA {
     const auto of = [&](const typename NormColumns<T>::Row& values)
                         SPOOL_SIMD_LAMBDA { return lanes.load(d, values.data() + column); };
@@ -66,17 +68,18 @@ HWY_INLINE void pass_over_band(const NormJob& job, NormColumns<T>& columns, int6
     SumPair<T> pair{hn::Zero(d), hn::Zero(d)};
     SPOOL_UNROLL for (int row = 0; row < rows; ++row) {
       const int64_t at = row * count + column;
-      const int64_t y_at = row * y_step + column;
       const Vector<T> v = lanes.load(d, x + at);
       prefetch(x + at, prefetch_distance);
-      if constexpr (reads_dy) prefetch(dy + y_at, y_distance);
-      if (writes && !job.stream) prefetch(result + (reads_dy ? at : y_at), reads_dy ? prefetch_distance : y_distance);
+      if constexpr (reads_dy) prefetch(dy + at, prefetch_distance);
+      if (writes && !job.stream)
+        prefetch(result + row * step + column,
+                 has_gaps ? 32 * step * sizeof(T) : prefetch_distance);
       if constexpr (pass == NormPass::sum_moments) {
         pair.add(norm.centered(v), norm.centered(v));
       } else if constexpr (pass == NormPass::normalize) {
-        store_result(lanes, norm.output(v, job.relu), result + y_at, stream);
+        store_result(lanes, norm.output(v, job.relu), result + row * step + column, stream);
       } else {
-        const Vector<T> passed = norm.dy_before_relu(v, lanes.load(d, dy + y_at), job.relu);
+        const Vector<T> passed = norm.dy_before_relu(v, lanes.load(d, dy + at), job.relu);
         if constexpr (pass == NormPass::fixed_grad) {
           // An x that is not finite must not count where dy is 0.
           pair.add(passed, hn::IfThenZeroElse(hn::Eq(passed, hn::Zero(d)), norm.centered(v)));
@@ -106,14 +109,12 @@ void pass_over_patch(NormJob job, Patch patch, void* columns) {
   for (int64_t run = 0; run < patch.runs; ++run) {
     int64_t offset = patch.offset + run * patch.run_stride;
     const int64_t end = offset + patch.length;
-    const int64_t y_step = job.band_step ? job.band_step : width;
-    int64_t y_offset = job.band_step ? offset / width * y_step : offset;
     // Streamed stores must finish one cache line before they start the next.
-    for (; !job.stream && offset + band * width <= end; offset += band * width, y_offset += band * y_step) {
-      pass_over_band<T, pass, band>(job, numbers, offset, width, y_offset, y_step);
+    for (; !job.stream && offset + band * width <= end; offset += band * width) {
+      pass_over_band<T, pass, band>(job, numbers, offset, width);
     }
-    for (; offset < end; offset += width, y_offset += y_step) {
-      pass_over_band<T, pass, 1>(job, numbers, offset, HWY_MIN(width, end - offset), y_offset, y_step);
+    for (; offset < end; offset += width) {
+      pass_over_band<T, pass, 1>(job, numbers, offset, HWY_MIN(width, end - offset));
     }
   }
 }

@@ -32,7 +32,8 @@ class NormPasses {
   explicit NormPasses(const kernels::AxisExtents& extents, bool is_banded = false)
       : channels(extents.length), patches_(extents, is_banded) {}
 
-  explicit NormPasses(const kernels::Normalize& norm) : NormPasses(norm.extents, norm.wider_channels != 0) {
+  explicit NormPasses(const kernels::Normalize& norm)
+      : NormPasses(norm.extents, norm.wider_channels != 0) {
     for (size_t c = 0; c < channels.size(); ++c) {
       const auto channel = portable::NormChannel<T>::of(norm, c);
       channels[c] = {.mean = channel.mean, .gain = channel.gain, .bias = channel.bias};
@@ -164,7 +165,7 @@ kernels::Path find_gradients(const ReductionRoutines& routines,
                              const kernels::NormalizeGrad& grad) {
   const kernels::Normalize& norm = grad.forward;
   const bool stream = grad.dx != grad.dy && outgrows_cache(3 * norm.extents.count() * sizeof(T));
-  const NormJob job{norm.x, grad.dy, grad.dx, norm.relu, stream, norm.wider_channels};
+  const NormJob job{norm.x, grad.dy, grad.dx, norm.relu, stream};
   NormPasses<T> passes(norm);
   if (grad.summed_over) {
     for (size_t c = 0; c < passes.channels.size(); ++c) {
@@ -178,7 +179,7 @@ kernels::Path find_gradients(const ReductionRoutines& routines,
   const bool one_pass = grad.dx && !grad.batch_statistics;
   const auto sums = one_pass
                         ? passes.sum(routines.fixed_grad, job)
-                        : passes.sum(routines.sum_slopes, {norm.x, grad.dy, nullptr, norm.relu, false, norm.wider_channels});
+                        : passes.sum(routines.sum_slopes, {norm.x, grad.dy, nullptr, norm.relu});
   for (size_t c = 0; c < sums.size(); ++c) {
     if (!one_pass && !std::isfinite(sums[c].first + sums[c].second)) return kernels::declined;
     const auto slopes = portable::NormChannel<T>::of(norm, c).template finish_sums<T>(
@@ -250,7 +251,11 @@ kernels::Path run_tuned(const kernels::Normalize& norm) {
   if (has_short_runs(norm.extents)) return by_runs(routines->normalize_runs, norm, norm.extents);
   const bool stream =
       norm.y != norm.x && outgrows_cache(2 * norm.extents.count() * size_of(norm.dtype));
-  const NormJob job{.x = norm.x, .result = norm.y, .relu = norm.relu, .stream = stream, .band_step = norm.wider_channels};
+  const NormJob job{.x = norm.x,
+                    .result = norm.y,
+                    .relu = norm.relu,
+                    .stream = stream,
+                    .result_step = norm.wider_channels};
   detail::visit_float(norm.dtype,
                       [&]<class T>(T) { NormPasses<T>(norm).write(routines->normalize, job); });
   return "simd";

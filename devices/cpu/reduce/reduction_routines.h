@@ -45,8 +45,7 @@ struct NormJob {
   void* result = nullptr;
   bool relu = false;
   bool stream = false;
-  /// If not 0, the step between the rows of dy, or of the result if there is no dy.
-  int64_t band_step = 0;
+  int64_t result_step = 0;  ///< Between its rows, if they are not adjacent.
 };
 
 struct ReductionRoutines {
