@@ -176,15 +176,25 @@ void multiply_until_clean(const kernels::Conv& conv, const PaddedImages<T>& imag
   if (is_spoilt(0) || is_spoilt(rows - 1)) multiply_boxes(conv, images, /*skips_padding=*/true);
 }
 
+/// Whether the images outgrow the cache, and copying them would cost much beside their few
+/// products.
+bool is_dear_to_pad(const kernels::Conv& conv, int64_t lanes) {
+  const kernels::Window& window = conv.window;
+  const int64_t vectors = divide_up(conv.out_channels / conv.groups, lanes);
+  return conv.pass != ConvPass::input_grad && kernels::ConvCounts(conv).a >= 1 << 20 &&
+         window.output_pixels() * window.taps() * vectors <= 5 * window.input_pixels();
+}
+
 }  // namespace
 
 // Padding times a NaN or infinity is NaN, but should add nothing. So it is left out if there is
 // one.
 template <class T>
 void convolve_directly(const kernels::Conv& conv) {
-  const PaddedImages<T> images(conv);
+  const bool skips_padding = is_dear_to_pad(conv, tile_kernels<T>()->lanes);
+  const PaddedImages<T> images(conv, !skips_padding);
   if (!images.has_margin()) {
-    multiply_boxes(conv, images, /*skips_padding=*/false);
+    multiply_boxes(conv, images, skips_padding);
   } else if (conv.pass != ConvPass::input_grad && !conv.accumulate) {
     multiply_until_clean(conv, images);
   } else if (conv.pass != ConvPass::filter_grad) {

@@ -55,8 +55,10 @@ std::array<PaddedAxis, 3> padded_axes(const kernels::Conv& conv) {
 }
 
 template <class T>
-PaddedImages<T>::PaddedImages(const kernels::Conv& conv) : origin_(static_cast<const T*>(conv.a)) {
-  const std::array<PaddedAxis, 3> axes = padded_axes(conv);
+PaddedImages<T>::PaddedImages(const kernels::Conv& conv, bool may_copy)
+    : origin_(static_cast<const T*>(conv.a)) {
+  std::array<PaddedAxis, 3> axes = padded_axes(conv);
+  for (PaddedAxis& axis : axes) axis = may_copy ? axis : PaddedAxis{0, axis.extent, 0};
   const int64_t channels =
       conv.pass == kernels::ConvPass::input_grad ? conv.out_channels : conv.in_channels;
   image_step_ = channels;

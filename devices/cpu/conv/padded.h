@@ -25,7 +25,8 @@ std::array<PaddedAxis, 3> padded_axes(const kernels::Conv& conv);
 template <class T>
 class PaddedImages {
  public:
-  explicit PaddedImages(const kernels::Conv& conv);
+  /// Unless it `may_copy`, it has no margin and no window may leave it.
+  PaddedImages(const kernels::Conv& conv, bool may_copy);
 
   /// The first element of the first image proper.
   const T* origin() const { return origin_; }

@@ -56,6 +56,21 @@ TEST_CASE("direct convolution agrees with the portable one on random geometries"
   }
 }
 
+TEST_CASE("large images that are used lightly are convolved without a padded copy") {
+  for (const kernels::ConvPass pass :
+       {kernels::ConvPass::forward, kernels::ConvPass::filter_grad}) {
+    kernels::Conv conv = same_conv(pass, 4, 65, 64, 2);
+    conv.window.axes[1] = conv.window.axes[2] = window_axis(65, 3, 2, 1, 1, 1);
+    conv.accumulate = true;
+    const ProductCase product(conv, true);
+    CHECK(check_against_portable(product) == Paths{"direct"});
+    const int64_t before = detail::host_memory().stats().live_bytes;
+    detail::host_memory().take_recent_peak();
+    product.run();
+    CHECK(detail::host_memory().take_recent_peak() - before < detail::byte_size(product.a.spec()));
+  }
+}
+
 TEST_CASE("narrow convolutions agree with the portable one on random geometries") {
   Dice dice(3);
   for (const kernels::ConvPass pass : conv_passes) {
