@@ -1,5 +1,5 @@
-// An op first joins the group that makes its input, or else the latest that reads it. Then whatever would only
-// write a value for a later group to read moves into that group.
+// An op first joins the group that makes its input, or else the latest that reads it. Then whatever
+// would only write a value for a later group to read moves into that group.
 #include "graph/blocks/groups.h"
 
 #include <algorithm>

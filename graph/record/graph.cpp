@@ -71,7 +71,8 @@ void Graph::analyse() {
 
 Node* Graph::only_user(const Tensor& x) {
   const Value& value = value_of(x);
-  return value.escapes || value.uses != 1 || !nodes[value.last_user].type ? nullptr : &nodes[value.last_user];
+  return value.escapes || value.uses != 1 || !nodes[value.last_user].type ? nullptr
+                                                                          : &nodes[value.last_user];
 }
 
 void Graph::run(Node& node) {

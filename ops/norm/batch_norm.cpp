@@ -114,9 +114,9 @@ void BatchNormGradOp::forward(Forward& call) const {
   }
   kernels::launch(
       call.device(),
-      kernels::NormalizeGrad{kernel(inputs_of(call), nullptr), has_batch_statistics(), data_of(call.input(dy)),
-                             wants_dx ? call.output_data(0) : nullptr, call.output_data(1),
-                             call.output_data(2)});
+      kernels::NormalizeGrad{kernel(inputs_of(call), nullptr), has_batch_statistics(),
+                             data_of(call.input(dy)), wants_dx ? call.output_data(0) : nullptr,
+                             call.output_data(1), call.output_data(2)});
 }
 
 void BatchNormGradOp::backward(Backward& call) const {

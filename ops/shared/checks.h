@@ -17,7 +17,9 @@ namespace spool::detail {
 inline const void* data_of(const Tensor& x) { return TensorAccess::data(x); }
 
 /// For an op that has some.
-inline Inputs inputs_of(const Forward& call) { return {&call.input(0), static_cast<std::size_t>(call.input_count())}; }
+inline Inputs inputs_of(const Forward& call) {
+  return {&call.input(0), static_cast<std::size_t>(call.input_count())};
+}
 
 /// f32 or f64.
 void require_float(std::string_view op, const Tensor& x);

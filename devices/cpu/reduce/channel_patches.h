@@ -29,7 +29,8 @@ class ChannelPatches {
       const int64_t unit = whole_vectors <= widest_patch ? whole_vectors : group_;
       width_ = is_banded ? group_ : kernels::divide_up(least_width, unit) * unit;
       // Rows come in fours, and a wide patch has enough of them to be worth its columns' set-up.
-      const int64_t rows = std::max<int64_t>(rows_per_patch * least_width / std::max(width_, least_width) / 4 * 4, 64);
+      const int64_t rows = std::max<int64_t>(
+          rows_per_patch * least_width / std::max(width_, least_width) / 4 * 4, 64);
       piece_outer_ = rows * (width_ / group_);
     }
   }
