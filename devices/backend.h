@@ -58,8 +58,8 @@ using Kernel = PointerToOneOf<void SPOOL_KERNEL_TYPES(SPOOL_ROW)>;
 #undef SPOOL_ROW
 
 /// The descriptors of devices/shortcuts.h.
-using Shortcut =
-    std::variant<const struct LayerNorm*, const struct LayerNormGrad*, const struct SumOfProducts*>;
+using Shortcut = std::variant<const struct NormalizeRows*, const struct NormalizeRowsGrad*,
+                              const struct SumOfProducts*>;
 
 /// Names the code that ran a kernel, such as "portable" or "winograd". A string literal.
 using Path = const char*;

@@ -8,7 +8,7 @@
 namespace spool::kernels {
 
 /// Gives each row mean 0 and variance 1, and then scales and shifts each column.
-struct LayerNorm {
+struct NormalizeRows {
   /// Plain sums in a vector's lanes stay accurate up to this length.
   static constexpr int64_t longest_row = 16384;
 
@@ -22,8 +22,8 @@ struct LayerNorm {
   void* y;
 };
 
-struct LayerNormGrad {
-  LayerNorm forward;  ///< Its `y` is null.
+struct NormalizeRowsGrad {
+  NormalizeRows forward;  ///< Its `y` is null.
   const void* dy;
   void* dx;
   void* dscale;

@@ -71,8 +71,7 @@ Schedule schedule(const Outline& outline) {
   if (outline.allowed.reorders) {
     if (Schedule steps = reordered_within(outline, limit); !steps.empty()) return steps;
   }
-  // In the order of the calls, a group that takes too much can run op by op, whatever the others
-  // do.
+  // In the order of the calls, any one group that takes too much can run op by op.
   Schedule steps = Draft(outline, find_groups(outline, /*reorders=*/false)).steps;
   const std::vector<int64_t> peaks = memory_by_step(outline, steps);
   Schedule within_limit;

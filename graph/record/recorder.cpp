@@ -147,7 +147,8 @@ void Recorder::append(const OpType& type, const void* op, Inputs inputs,
 
 void Recorder::make_room(int64_t bytes) {
   constexpr int64_t most_bytes = 256 << 10;
-  if ((bytes_taken_ += bytes) > most_bytes) finish("a large tensor was made at once");
+  bytes_taken_ += bytes;
+  if (bytes_taken_ > most_bytes) finish("a large tensor was made at once");
 }
 
 void Recorder::run_graph(std::string_view cause) {

@@ -113,9 +113,8 @@ class Epilogue {
     }
     // A filter that many norms share would be folded afresh on every call.
     const detail::Storage& filter = TensorAccess::storage(inputs_[1]);
-    if ((folded_bytes_[&filter] += detail::byte_size(inputs_[1].spec())) >
-        (KeptWeights::most_copies - 1) * filter.bytes)
-      return false;
+    folded_bytes_[&filter] += detail::byte_size(inputs_[1].spec());
+    if (folded_bytes_[&filter] > (KeptWeights::most_copies - 1) * filter.bytes) return false;
     std::vector<double> gains(result().dim(-1));
     bool is_ordinary = true;
     const kernels::Normalize kernel = norm->numbers(user->inputs);

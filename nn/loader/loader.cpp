@@ -134,8 +134,7 @@ Batch make_batch(const LoaderState& state) {
 
 /// The batch at `position`. Without one it is the next, whose position the loader then moves past.
 Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64_t>& position) {
-  // Else what is fused would depend on which thread reads a sample, and on when an epoch is
-  // planned.
+  // Else fusion would depend on which thread reads a sample, and on when an epoch is planned.
   const detail::OpsAtOnce at_once("a batch was loaded");
   const LoaderState taken = [&] {
     const Held state(shared);

@@ -48,7 +48,7 @@ struct RowNormalization {
 
   void save(Save& call) const { call.all_inputs(); }
 
-  kernels::LayerNorm kernel(const Forward& call, void* y) const {
+  kernels::NormalizeRows kernel(const Forward& call, void* y) const {
     const auto data = [&](Input input) { return detail::data_of(call.input(input)); };
     const int64_t length = call.input(scale).numel();
     return {call.input(x).dtype(),
@@ -79,9 +79,9 @@ struct LayerNormGradOp : RowNormalization {
   }
 
   void forward(Forward& call) const {
-    const kernels::LayerNormGrad grad{kernel(call, nullptr), detail::data_of(call.input(dy)),
-                                      call.output_data(x), call.output_data(scale),
-                                      call.output_data(bias)};
+    const kernels::NormalizeRowsGrad grad{kernel(call, nullptr), detail::data_of(call.input(dy)),
+                                          call.output_data(x), call.output_data(scale),
+                                          call.output_data(bias)};
     if (kernels::try_launch(call.device(), grad)) return;
     const auto gradients =
         plain({call.input(x), call.input(scale), call.input(bias), call.input(dy)});
@@ -139,7 +139,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias,
   }
   const LayerNormOp norm{{options.eps}};
   const bool has_kernel =
-      x.device().is_cpu() && x.numel() > 0 && scale.numel() <= kernels::LayerNorm::longest_row;
+      x.device().is_cpu() && x.numel() > 0 && scale.numel() <= kernels::NormalizeRows::longest_row;
   Tensor y = has_kernel ? apply_op(norm, x, scale, bias) : norm.as_batch_norms(x, scale, bias);
   return detail::as_composite(op, std::move(y), {x, scale, bias}, "eps", options.eps);
 }

@@ -12,7 +12,7 @@ struct LayerNormRow {
   Vector<T> mean;
   Vector<T> gain;
 
-  HWY_INLINE static LayerNormRow of(const kernels::LayerNorm& norm, int64_t row) {
+  HWY_INLINE static LayerNormRow of(const kernels::NormalizeRows& norm, int64_t row) {
     const T* x = static_cast<const T*>(norm.x) + row * norm.length;
     const int64_t lead = HWY_MAX(norm.length * int64_t{sizeof(T)}, prefetch_distance);
     const auto [mean, variance] = moments_of_run(x, norm.length, lead);
@@ -28,8 +28,9 @@ struct LayerNormRow {
 };
 
 template <class T>
-bool layer_norm_rows(const kernels::LayerNorm& shared, int64_t begin, int64_t end, bool stream) {
-  const kernels::LayerNorm norm = shared;
+bool layer_norm_rows(const kernels::NormalizeRows& shared, int64_t begin, int64_t end,
+                     bool stream) {
+  const kernels::NormalizeRows norm = shared;
   const Tag<T> d;
   const T* scale = static_cast<const T*>(norm.scale);
   const T* bias = static_cast<const T*>(norm.bias);
@@ -46,9 +47,9 @@ bool layer_norm_rows(const kernels::LayerNorm& shared, int64_t begin, int64_t en
 }
 
 template <class T>
-bool layer_norm_grad_rows(const kernels::LayerNormGrad& shared, int64_t begin, int64_t end,
+bool layer_norm_grad_rows(const kernels::NormalizeRowsGrad& shared, int64_t begin, int64_t end,
                           bool stream) {
-  const kernels::LayerNormGrad grad = shared;
+  const kernels::NormalizeRowsGrad grad = shared;
   const Tag<T> d;
   const int64_t length = grad.forward.length;
   const T* scale = static_cast<const T*>(grad.forward.scale);

@@ -10,7 +10,7 @@
 
 namespace spool::cpu {
 
-kernels::Path run_tuned(const kernels::LayerNorm& norm) {
+kernels::Path run_tuned(const kernels::NormalizeRows& norm) {
   const ReductionRoutines* routines = reduction_routines(norm.dtype);
   if (!routines) return kernels::declined;
   const bool stream = outgrows_cache(2 * norm.rows * norm.length * size_of(norm.dtype));
@@ -23,7 +23,7 @@ kernels::Path run_tuned(const kernels::LayerNorm& norm) {
 }
 
 /// Each piece of the rows sums into a dscale and a dbias of its own.
-kernels::Path run_tuned(const kernels::LayerNormGrad& grad) {
+kernels::Path run_tuned(const kernels::NormalizeRowsGrad& grad) {
   const DType dtype = grad.forward.dtype;
   const int64_t rows = grad.forward.rows;
   const int64_t length = grad.forward.length;
@@ -37,7 +37,7 @@ kernels::Path run_tuned(const kernels::LayerNormGrad& grad) {
   const detail::Scratch<std::byte> dbiases(pieces * row_bytes);
   std::atomic<kernels::Path> path = "runs";
   parallel_for(pieces, grain_for(piece_rows * (length + 64)), [&](int64_t begin, int64_t end) {
-    kernels::LayerNormGrad own = grad;
+    kernels::NormalizeRowsGrad own = grad;
     for (int64_t piece = begin; piece < end; ++piece) {
       own.dscale = std::memset(dscales.data() + piece * row_bytes, 0, row_bytes);
       own.dbias = std::memset(dbiases.data() + piece * row_bytes, 0, row_bytes);

@@ -77,8 +77,8 @@ struct ReductionRoutines {
   void (*run_gradients)(const kernels::NormalizeGrad& grad, int64_t begin, int64_t end);
 
   // False if a row is not ordinary. The gradient adds to dscale and dbias.
-  bool (*layer_norm)(const kernels::LayerNorm& norm, int64_t begin, int64_t end, bool stream);
-  bool (*layer_norm_grad)(const kernels::LayerNormGrad& grad, int64_t begin, int64_t end,
+  bool (*layer_norm)(const kernels::NormalizeRows& norm, int64_t begin, int64_t end, bool stream);
+  bool (*layer_norm_grad)(const kernels::NormalizeRowsGrad& grad, int64_t begin, int64_t end,
                           bool stream);
 
   // These are for f32 only. Each handles the lines from `begin` to `end`.
