@@ -72,8 +72,10 @@ class Costs {
     const int64_t run = taps_adjoin ? width.size * inputs_ : inputs_;
     int64_t rows = conv_.window.batch * conv_.window.output_pixels();
     int64_t depth = conv_.window.taps() * inputs_;
-    if (conv_.pass == ConvPass::filter_grad) std::swap(rows, depth);
-    return direct() * bf16_time_share(rows, outputs_, depth, run);
+    const bool sums_pixels = conv_.pass == ConvPass::filter_grad;
+    if (sums_pixels) std::swap(rows, depth);
+    return direct() *
+           bf16_time_share({rows, outputs_, depth, run, sums_pixels, conv_.kept && !sums_pixels});
   }
 
   /// The two algorithms of narrow.h.

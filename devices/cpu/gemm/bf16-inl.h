@@ -55,9 +55,9 @@ void round_across(const float* data, const int64_t* offsets, int64_t count, int6
 }
 
 template <class Instructions>
-constexpr product::Bf16Kernels bf16_kernels_of(double term_cost, double rounding_cost) {
-  return {term_cost, rounding_cost, &multiply_block<float, Instructions>,
-          &round_along<Instructions>, &round_across<Instructions>};
+constexpr product::Bf16Kernels bf16_kernels_of(product::Bf16Costs costs) {
+  return {costs, false, &multiply_block<float, Instructions>, &round_along<Instructions>,
+          &round_across<Instructions>};
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

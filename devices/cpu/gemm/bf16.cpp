@@ -53,38 +53,66 @@ void round_steps(const OperandBlock& block, const Panels<float>& to) {
   });
 }
 
+/// As `round_lines`, for lines that are adjacent. Words are transposed as floats are.
+void round_and_transpose(const OperandBlock& block, float* to, int64_t step) {
+  constexpr int64_t strip_step = step_for(most_block_rows);
+  alignas(line_bytes) std::array<float, line_words * strip_step> strip;
+  OperandBlock part = block;
+  for (int64_t k = 0; k < block.depth.count; k += 2 * line_words) {
+    part.depth = {block.depth.first + k, std::min(2 * line_words, block.depth.count - k)};
+    round_steps(part, {strip.data(), strip_step, strip_step, 0});
+    tile_kernels<float>()->pack({strip.data(), 1, strip_step}, block.lines.count,
+                                divide_up(part.depth.count, 2), {to + k / 2, line_words, step, 0});
+  }
+}
+
 }  // namespace
 
-double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run) {
+double bf16_time_share(const ProductShape& shape) {
   const Bf16Kernels* kernels = bf16_kernels();
   if (!kernels) return std::numeric_limits<double>::infinity();
+  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept] = shape;
   const int64_t lanes = tile_kernels<float>()->lanes;
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
   };
-  const double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
+  double terms = ratio(2 * kernels->words(depth), depth);
+  double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
+  if (kernels->takes_squares) {
+    terms *= ratio(round_up(rows, square_side), rows);
+    if (left_is_transposed) left *= 2;
+  }
   // The f32 tile often reads the right operand in place.
-  const double right = 1.5 * ratio(lanes, rows);
-  // Storing a sum takes as long in either precision.
+  const double right = right_is_kept ? 0 : 1.5 * ratio(lanes, rows);
+  // In f32, storing a sum takes as long as 32 of its terms.
   const double storing = ratio(32, depth);
-  return kernels->term_cost * (1 + 2 * storing) / (1 + storing) +
-         kernels->rounding_cost * (left + right);
+  const Bf16Costs& costs = kernels->costs;
+  return (costs.term * terms + costs.storing * storing) / (1 + storing) +
+         costs.rounding * (left + right);
 }
 
 RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth)
-    : is_transposed_(runs_across(left.rows, left.depth)),
-      step_(step_for(is_transposed_ ? rows : divide_up(depth, 2))),
-      words_(step_ * (is_transposed_ ? divide_up(depth, 2) : rows)),
+    : is_transposed_(runs_across(left.rows, left.depth) && !kernels_.takes_squares),
+      step_(step_for(is_transposed_ ? rows : kernels_.words(depth))),
+      words_(step_ * (is_transposed_ ? kernels_.words(depth) : rows)),
       rows_(rows, is_transposed_ ? 1 : step_),
-      columns_(divide_up(depth, 2), is_transposed_ ? step_ : 1) {}
+      columns_(kernels_.words(depth), is_transposed_ ? step_ : 1) {}
 
 Gathered<float> RoundedLeft::round(const OperandBlock& block) {
+  float* const words = words_.data();
   if (is_transposed_) {
-    round_steps(block, {words_.data(), step_, step_, 0});
+    round_steps(block, {words, step_, step_, 0});
+  } else if (runs_across(block.all_lines, block.all_depth)) {
+    round_and_transpose(block, words, step_);
   } else {
-    round_lines(block, words_.data(), step_);
+    round_lines(block, words, step_);
   }
-  return {words_.data(), rows_.data(), columns_.data(), !is_transposed_};
+  const int64_t used = divide_up(block.depth.count, 2);
+  const int64_t spare = kernels_.words(block.depth.count) - used;
+  for (int64_t i = 0; i < block.lines.count && spare > 0; ++i) {
+    std::fill_n(words + i * step_ + used, spare, 0.0F);
+  }
+  return {words, rows_.data(), columns_.data(), !is_transposed_};
 }
 
 void round_right(const OperandBlock& block, const Panels<float>& to) {
@@ -98,7 +126,6 @@ void round_right(const OperandBlock& block, const Panels<float>& to) {
       round_steps(part, to.from(k / 2, 0));
       continue;
     }
-    // Words are transposed as floats are.
     for (int64_t j = 0; j < block.lines.count; j += kernels.lanes) {
       part.lines = {block.lines.first + j, std::min(kernels.lanes, block.lines.count - j)};
       round_lines(part, words.data(), step);
@@ -107,6 +134,11 @@ void round_right(const OperandBlock& block, const Panels<float>& to) {
       kernels.pack({words.data(), 1, step}, divide_up(part.depth.count, 2), part.lines.count,
                    panel);
     }
+  }
+  const int64_t used = divide_up(block.depth.count, 2);
+  const int64_t spare = bf16_kernels()->words(block.depth.count) - used;
+  for (int64_t j = 0; j < block.lines.count && spare > 0; j += to.width) {
+    std::fill_n(to.from(used, j).data, spare * to.row_step, 0.0F);
   }
 }
 

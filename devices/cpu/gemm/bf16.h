@@ -7,12 +7,22 @@
 
 namespace spool::cpu::product {
 
+/// The rows of an AMX register, and the words in each.
+inline constexpr int64_t square_side = 16;
+
+/// What each part of a product takes, as a share of an f32 vector's multiply-add.
+struct Bf16Costs {
+  double term;
+  double storing;   ///< A sum, as a share of what that takes in f32.
+  double rounding;  ///< An element.
+};
+
 /// One instruction set's routines. The f32 routines of the same CPU do the rest.
 struct Bf16Kernels {
-  /// What a term takes to multiply, and an element to round, as shares of an f32 vector's
-  /// multiply-add.
-  double term_cost;
-  double rounding_cost;
+  Bf16Costs costs;
+  /// Whether it multiplies whole squares, as AMX does. The left operand's words then run along the
+  /// depth, even if its floats do not.
+  bool takes_squares;
 
   /// The block's depth and offsets count words.
   void (*multiply)(const Block<float>& block);
@@ -24,6 +34,11 @@ struct Bf16Kernels {
   /// whole vectors, and an odd last row is paired with zeros.
   void (*round_across)(const float* data, const int64_t* offsets, int64_t count, int64_t length,
                        const Panels<float>& to);
+
+  /// The words that hold `depth` elements, and the zeros that the tile needs after them.
+  int64_t words(int64_t depth) const {
+    return round_up(divide_up(depth, 2), takes_squares ? square_side : 1);
+  }
 };
 
 /// Null unless the CPU has instructions for it.
@@ -31,9 +46,17 @@ const Bf16Kernels* bf16_kernels();
 /// If a test sets it, `bf16_kernels` gives this.
 inline const Bf16Kernels* bf16_kernels_for_test = nullptr;
 
+struct ProductShape {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  int64_t run;  ///< How many of the left operand's elements are adjacent.
+  bool left_is_transposed;
+  bool right_is_kept;
+};
+
 /// The time that a product takes in bf16, as a share of its time in f32; infinite if it cannot run.
-/// The left operand's adjacent elements come in runs of `run`.
-double bf16_time_share(int64_t rows, int64_t columns, int64_t depth, int64_t run);
+double bf16_time_share(const ProductShape& shape);
 
 /// Part of an operand, whose element (i, k) lies at data[lines.offset(i) + depth.offset(k)].
 struct OperandBlock {
@@ -47,13 +70,14 @@ struct OperandBlock {
 /// Rounds blocks of a left operand, one at a time.
 class RoundedLeft {
  public:
-  /// For blocks of up to `rows` by `depth`.
+  /// For blocks of up to `rows` by `depth`. `rows` is a whole number of tiles.
   RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth);
 
   Gathered<float> round(const OperandBlock& block);
 
  private:
-  bool is_transposed_;
+  const Bf16Kernels& kernels_ = *bf16_kernels();
+  bool is_transposed_;  ///< Of the words.
   int64_t step_;
   detail::Scratch<float> words_;
   Steps rows_;

@@ -5,6 +5,8 @@
 
 #include <numeric>
 
+#include "devices/cpu/gemm/bf16.h"
+
 namespace spool::cpu::product {
 namespace {
 
@@ -61,11 +63,16 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   constexpr int64_t bytes = sizeof(T);
   // Rows of the right operand this short are read in place. Few rows would not repay a copy.
   const int64_t near_bytes = c.rows() <= 64 ? 1024 : 512;
-  const int64_t panel_width = kernels.panel_width(c.columns);
-  const int64_t band = kernels.tile_rows(panel_width);
-
   // In bf16 both operands are copied as they are rounded, the left once for each block of columns.
   const bool rounds = c.rounds();
+  const bool in_squares = rounds && bf16_kernels()->takes_squares;
+  const int64_t panel_width = in_squares
+                                  ? std::min(round_up(c.columns, square_side), 2 * square_side)
+                                  : kernels.panel_width(c.columns);
+  const int64_t band = in_squares ? 2 * square_side : kernels.tile_rows(panel_width);
+  // How many terms take the time of one in f32.
+  const int64_t speed = in_squares ? 4 : rounds ? 2 : 1;
+
   const bool left_is_transposed = c.left.rows.inner().step == 1 && c.left.depth.inner().step > 1;
   // Tasks that pack the left operand have few rows, so the right one must be worth packing first.
   const bool is_tall = c.rows() >= 512;
@@ -102,7 +109,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
     row_price = is_tall && !left_is_transposed ? 0.3 : 1;
   }
 
-  Cut chunk = {std::max<int64_t>(c.depth(), 1), 16};
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), in_squares ? 2 * square_side : 16};
   Cut rows = {c.rows(), copies_transposed ? std::lcm(band, kernels.lanes) : band};
   Cut columns = {c.columns, panel_width};
   // A long sum into a small result is cut wherever the partial results add little to the traffic.
@@ -115,7 +122,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
     rows.limit(most_rows);
     columns.limit(block_size / std::min(most_depth, chunk.total));
     share_out({{{rows, row_price}, {columns, 1}, {chunk, 10}}}, c.count,
-              (rounds ? 0.5 : 1) / kernels.lanes, 4 * least_task_work);
+              1.0 / static_cast<double>(speed * kernels.lanes), 4 * least_task_work);
   };
   cut_for(kernels.cache_bytes);
   if (machine_cache_bytes() != kernels.cache_bytes) {
@@ -125,7 +132,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
 
   const bool packs_once = c.right.kept || rows.parts() > (rounds && !left_is_transposed ? 2 : 4);
   const RightAccess packing = packs_once ? RightAccess::packed_once : RightAccess::packed_by_task;
-  const int64_t depth_unit = rounds ? 2 * kernels.lanes : column_run;
+  const int64_t depth_unit = rounds ? 2 * square_side : column_run;
   const bool fetches_result = is_far(c.rows(), c.columns * bytes);
   return {.rows = rows.size,
           .columns = columns.size,
@@ -136,8 +143,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
           .chunks = chunk.parts(),
           .panel_width = panel_width,
           .band = band,
-          .task_work =
-              rows.size * chunk.size / (rounds ? 2 : 1) * divide_up(columns.size, kernels.lanes),
+          .task_work = rows.size * chunk.size / speed * divide_up(columns.size, kernels.lanes),
           .right_access = right_in_place ? RightAccess::in_place : packing,
           .packs_left = packs_left,
           .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),

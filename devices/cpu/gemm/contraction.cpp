@@ -40,12 +40,13 @@ struct Job {
   const Contraction<T>& whole;
   const TileKernels<T>& kernels;
   Blocking blocking;
+  const Bf16Kernels* bf16 = whole.rounds() ? bf16_kernels() : nullptr;
   T* packed_right = nullptr;
   /// [chunks, count, rows, columns], or null if there is one chunk.
   T* partials = nullptr;
 
   /// The rows that `depth` takes in a panel.
-  int64_t packed_rows(int64_t depth) const { return whole.rounds() ? divide_up(depth, 2) : depth; }
+  int64_t packed_rows(int64_t depth) const { return bf16 ? bf16->words(depth) : depth; }
   int64_t packed_size(int64_t depth, int64_t columns) const {
     return packed_rows(depth) * round_up(columns, blocking.panel_width);
   }
@@ -103,7 +104,7 @@ class Worker {
     }
     if constexpr (std::is_same_v<T, float>) {
       if (job.whole.rounds()) {
-        multiply_ = bf16_kernels()->multiply;
+        multiply_ = job.bf16->multiply;
         rounded_left_.emplace(job.whole.left, blocking.rows, blocking.depth);
       }
     }
@@ -160,11 +161,18 @@ class Worker {
   }
 
  private:
+  /// About how often a block's tiles advance its lookaheads on their way down the rows. A narrower
+  /// last panel goes down them afterwards, too late to count.
+  int64_t count_advances(Span rows, Span columns, int64_t depth) const {
+    const int64_t panels = round_up(columns.count, job_.kernels.lanes) / job_.blocking.panel_width;
+    return divide_up(rows.count, job_.blocking.band) * std::max<int64_t>(panels, 1) *
+           std::max<int64_t>(divide_up(depth, steps_per_advance), 1);
+  }
+
   /// Fetches for the kernels after this one, about as fast as a core can.
   void plan_upcoming(Upcoming& upcoming, Span rows, Span columns, int64_t depth) {
     constexpr int64_t bytes_per_multiplication = 4;
-    const int64_t advances =
-        job_.kernels.advances(rows.count, columns.count, depth, job_.blocking.panel_width);
+    const int64_t advances = count_advances(rows, columns, depth);
     int64_t budget = bytes_per_multiplication * rows.count * depth *
                      divide_up(columns.count, job_.kernels.lanes);
     for (Lookahead& lookahead : lookaheads_) {
@@ -191,8 +199,7 @@ class Worker {
     } else if (depth == chunk) {
       other = result_ahead(index, rows, columns);
     }
-    const int64_t advances = job_.kernels.advances(
-        rows.count, columns.count, job_.packed_rows(depth.count), blocking.panel_width);
+    const int64_t advances = count_advances(rows, columns, job_.packed_rows(depth.count));
     lookaheads_ = {Lookahead(left_ahead(index, rows, depth, next), advances),
                    Lookahead(other, advances)};
   }

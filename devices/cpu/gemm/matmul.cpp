@@ -37,9 +37,14 @@ kernels::Path multiply_in_tiles(const kernels::Matmul& kernel, const Matrices<T>
                                 const Matrices<T>& b) {
   // One right matrix for the whole batch makes one tall product.
   const int64_t stacked = b.batch_stride == 0 ? kernel.batch : 1;
+  const bool is_transposed = a.column_step != 1;
   const bool rounds = std::is_same_v<T, float> && kernel.precision == Precision::bf16 &&
-                      bf16_time_share(stacked * kernel.m, kernel.n, kernel.k,
-                                      a.column_step == 1 ? kernel.k : kernel.m) < 1;
+                      bf16_time_share({.rows = stacked * kernel.m,
+                                       .columns = kernel.n,
+                                       .depth = kernel.k,
+                                       .run = is_transposed ? kernel.m : kernel.k,
+                                       .left_is_transposed = is_transposed,
+                                       .right_is_kept = kernel.kept != nullptr}) < 1;
   contract<T>(
       {.count = kernel.batch / stacked,
        .columns = kernel.n,

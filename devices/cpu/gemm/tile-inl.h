@@ -259,6 +259,20 @@ void multiply_block(const product::Block<T>& block) {
   }
 }
 
+template <class T>
+HWY_INLINE void sum_rows(const T* from, int64_t count, int64_t step, int64_t columns, T* to,
+                         const product::Epilogue<T>& epilogue) {
+  const Tag<T> d;
+  for_each_vector<T>(columns, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+    Vector<T> sum = epilogue.bias ? lanes.load(d, epilogue.bias + i) : hn::Zero(d);
+    for (int64_t row = 0; row < count; ++row) {
+      sum = hn::Add(sum, lanes.load(d, from + row * step + i));
+    }
+    if (epilogue.accumulate) sum = hn::Add(sum, lanes.load(d, to + i));
+    lanes.store(epilogue.relu ? relu(sum) : sum, d, to + i);
+  });
+}
+
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif

@@ -14,20 +14,6 @@ namespace {
 
 #if SPOOL_HAS_SIMD
 template <class T>
-void sum_rows(const T* from, int64_t count, int64_t step, int64_t columns, T* to,
-              const product::Epilogue<T>& epilogue) {
-  const Tag<T> d;
-  for_each_vector<T>(columns, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-    Vector<T> sum = epilogue.bias ? lanes.load(d, epilogue.bias + i) : hn::Zero(d);
-    for (int64_t row = 0; row < count; ++row) {
-      sum = hn::Add(sum, lanes.load(d, from + row * step + i));
-    }
-    if (epilogue.accumulate) sum = hn::Add(sum, lanes.load(d, to + i));
-    lanes.store(epilogue.relu ? relu(sum) : sum, d, to + i);
-  });
-}
-
-template <class T>
 void dot_rows(const T* from, int64_t count, int64_t step, int64_t columns, const T* vector, T* to) {
   constexpr int together = 4;
   const Tag<T> d;

@@ -101,14 +101,6 @@ struct TileKernels {
     return rows_of_tile(panel_width / lanes, tile_vectors);
   }
 
-  /// About how often a block's tiles advance its lookaheads on their way down the rows. A narrower
-  /// last panel goes down them afterwards, too late to count.
-  int64_t advances(int64_t rows, int64_t columns, int64_t depth, int64_t panel_width) const {
-    return divide_up(rows, tile_rows(panel_width)) *
-           std::max<int64_t>(round_up(columns, lanes) / panel_width, 1) *
-           std::max<int64_t>(divide_up(depth, steps_per_advance), 1);
-  }
-
   /// The widest panel that a tile holds, unless narrower ones come out more even.
   int64_t panel_width(int64_t columns) const {
     const int64_t vectors = divide_up(columns, lanes);

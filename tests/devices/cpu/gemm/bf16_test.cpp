@@ -247,7 +247,7 @@ TEST_CASE("check_gradients holds bf16 products to f32, and says so") {
 TEST_CASE("f32 runs where bf16 would be slower or is missing") {
   for_each_vector_target([] {
     const cpu::product::Bf16Kernels* kernels = cpu::product::bf16_kernels();
-    const bool is_faster = kernels && kernels->term_cost < 1;
+    const bool is_faster = kernels && kernels->costs.term < 1;
     CHECK(bf16_case(plain_matmul(256, 256, 256)).run().path ==
           (is_faster ? "tiles_bf16" : "tiles"));
     CHECK(bf16_case(plain_matmul(1, 256, 256)).run().path == "tiles");
