@@ -15,7 +15,8 @@ from peer import Spec, is_compiled
 from report import Row, around_table, table, write_chart, write_table
 
 HERE = Path(__file__).parent
-PAGE = HERE.parents[1] / "docs" / "performance.md"
+DOCS = HERE.parents[1] / "docs"
+PAGES = {"f32": DOCS / "performance.md", "bf16": DOCS / "precision.md"}
 # Each peer's class, which is in the module of that name with "_peer" after it.
 PEERS = {
     "PyTorch": "PyTorch",
@@ -67,11 +68,16 @@ class Worker:
 def run_spool(options: argparse.Namespace, *arguments: str) -> str:
     command = [options.bench, "--workloads", options.workloads, "--device", options.device]
     command += ["--threads", str(options.threads), *["--avx2"] * options.avx2, *arguments]
-    command += ["--precision", options.precision]
+    if "--precision" not in arguments:
+        command += ["--precision", options.precision]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if finished.returncode:
         sys.exit(finished.returncode)
     return finished.stdout
+
+
+def medians(turns: dict[str, list[float]]) -> dict[str, float]:
+    return {runner: statistics.median(times) for runner, times in turns.items()}
 
 
 def measure(spec: Spec, workers: list[Worker], options: argparse.Namespace) -> Row:
@@ -90,26 +96,28 @@ def measure(spec: Spec, workers: list[Worker], options: argparse.Namespace) -> R
         output = run_spool(options, "--json", "--seconds", str(options.seconds), *flags, name)
         return float(json.loads(output)[name])
 
-    ours, eager = [], []
+    ours = []
+    flags = {"f32": ["--precision", "f32"]} if options.precision == "bf16" else {}
+    if is_compiled(spec):
+        flags["eager"] = ["--eager"]
+    variants: dict[str, list[float]] = {variant: [] for variant in flags}
     times: dict[str, list[float]] = {worker.name: [] for worker in able}
     for _ in range(options.rounds):
         ours.append(spool_turn())
-        if is_compiled(spec):
-            eager.append(spool_turn("--eager"))
+        for variant, turns in variants.items():
+            turns.append(spool_turn(*flags[variant]))
         for worker in able:
             times[worker.name].append(worker.ask(seconds=options.seconds))
         best = {worker: min(times[worker.name]) for worker in able}
         able = [worker for worker in able if best[worker] < FAR_BEHIND * min(best.values())]
-    medians = {peer: statistics.median(values) for peer, values in times.items()}
-    eager_median = statistics.median(eager) if eager else None
-    return Row(name, statistics.median(ours), eager_median, medians, faults)
+    return Row(name, statistics.median(ours), medians(variants), medians(times), faults)
 
 
 def fair_peers(options: argparse.Namespace) -> list[str]:
     if options.device != "cpu":
         return ["PyTorch", "torch.compile"]
     if options.precision == "bf16":
-        return ["PyTorch", "TensorFlow"]
+        return ["PyTorch", "torch.compile", "TensorFlow", "OpenVINO"]
     # ONNX Runtime cannot be held to AVX2.
     return [name for name in PEERS if not (options.avx2 and name == "ONNX Runtime")]
 
@@ -144,14 +152,14 @@ def parse_options() -> argparse.Namespace:
     add("--precision", choices=("f32", "bf16"), default="f32", help="bf16 times products only")
     add("--rounds", type=int, default=7, help="how often each runner has a turn")
     add("--seconds", type=float, default=0.3, help="the length of a turn")
-    add("--write", action="store_true", help="update docs/performance.md and its chart")
+    add("--write", action="store_true", help="update the docs' tables for this precision")
     options = parser.parse_args()
     known = fair_peers(options)
     options.peers = options.peers.split(",") if options.peers else known
     if unknown := set(options.peers) - set(known):
         parser.error(f"unknown peers: {', '.join(unknown)}; choose from {', '.join(known)}")
-    if options.write and (options.device, options.precision) != ("cpu", "f32"):
-        parser.error("--write updates the tables of the CPU in f32")
+    if options.write and options.device != "cpu":
+        parser.error("--write updates the tables of the CPU")
     return options
 
 
@@ -161,18 +169,20 @@ def read_specs(options: argparse.Namespace) -> list[Spec]:
     if unknown := set(options.names) - set(specs):
         sys.exit(f"{options.workloads} has no workload named {', '.join(unknown)}")
     chosen = [specs[name] for name in options.names or specs]
-    products = ("conv", "conv_transpose", "matmul", "train")
-    return [spec for spec in chosen if options.precision == "f32" or spec["op"] in products]
+    products = ("conv", "conv_transpose", "matmul", "train", "infer")
+    may_round = [s for s in chosen if s["op"] in products and s.get("dtype", "f32") == "f32"]
+    return may_round if options.precision == "bf16" else chosen
 
 
 def main() -> None:
     options = parse_options()
     specs = read_specs(options)
+    page = PAGES[options.precision]
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: options.threads])
     tables: dict[str, list[Row]] = {marker_of(spec, options): [] for spec in specs}
     if options.write:
         for marker in tables:
-            around_table(PAGE, marker)  # Fails before the measuring, not after it.
+            around_table(page, marker)  # Fails before the measuring, not after it.
     started = [Worker(name, options) for name in options.peers if has_work(name, specs)]
     versions = {worker.name: worker.read() for worker in started}
     if missing := [name for name, version in versions.items() if not version]:
@@ -192,9 +202,9 @@ def main() -> None:
         sys.exit("Results differ; see the lines above the table.")
     if options.write:
         for marker, text in texts.items():
-            write_table(PAGE, marker, text)
-        if Path(options.workloads).stem == "workloads":
-            write_chart(PAGE.with_suffix(".svg"), rows)
+            write_table(page, marker, text)
+        if (Path(options.workloads).stem, options.precision) == ("workloads", "f32"):
+            write_chart(page.with_suffix(".svg"), rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""OpenVINO, tuned for latency and held to f32: by default it computes in bf16 where it can."""
+"""OpenVINO, tuned for latency. It is told its precision, or it would use bf16 where it can."""
 
 import sys
 
@@ -16,14 +16,11 @@ class OpenVino(Peer):
 
     def __init__(self, device: str, threads: int) -> None:
         self.core = openvino.Core()
-        self.settings = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": threads,
-        }
+        self.settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
         model, x = to_onnx(weights, images)
-        compiled = self.core.compile_model(self.core.read_model(model), "CPU", self.settings)
+        settings = self.settings | {"INFERENCE_PRECISION_HINT": "bf16" if self.mixed else "f32"}
+        compiled = self.core.compile_model(self.core.read_model(model), "CPU", settings)
         request = compiled.create_infer_request()
         return lambda: [request.infer([x], share_inputs=True, share_outputs=True)[0]]

@@ -172,8 +172,8 @@ class PyTorch(Peer):
     def repeated(self, step: Run) -> Run:
         return lambda: self.finished(step())
 
-    def weights(self, arrays: Arrays) -> dict[str, Tensor]:
-        tensors = {name: self.tensor(array) for name, array in arrays.items()}
+    def weights(self, arrays: Arrays, dtype: torch.dtype = torch.float32) -> dict[str, Tensor]:
+        tensors = {name: self.tensor(array).to(dtype) for name, array in arrays.items()}
         for name, weight in tensors.items():
             if weight.dim() > 1:
                 weight = to_torch_filter(weight, channels_first=False)
@@ -185,8 +185,11 @@ class PyTorch(Peer):
         return self.tensor(array).movedim(-1, 1).to(memory_format=torch.channels_last)
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
-        layers, x = TorchLayers(self.weights(weights)), self.images(images)
-        predict = torch.no_grad()(self.prepared(lambda x: [resnet18(layers, x)]))
+        # Weights that never change are rounded once, where autocast would round them every time.
+        dtype = torch.bfloat16 if self.mixed else torch.float32
+        layers = TorchLayers(self.weights(weights, dtype))
+        x = self.images(images)
+        predict = torch.no_grad()(self.prepared(lambda x: [resnet18(layers, x.to(dtype)).float()]))
         return self.repeated(lambda: predict(x))
 
     def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:

@@ -12,8 +12,8 @@ class Row:
 
     name: str
     spool: float
-    # Spool's time without `compile`, for a workload that uses it.
-    eager: float | None
+    # Spool's other times: "eager" if it is compiled, and "f32" if it may round.
+    variants: dict[str, float]
     peers: dict[str, float]
     faults: list[str]
 
@@ -22,7 +22,7 @@ class Row:
         return min(self.peers.values(), default=float("nan")) / self.spool
 
     def __str__(self) -> str:
-        others = ({"eager": self.eager} if self.eager else {}) | self.peers
+        others = self.variants | self.peers
         times = ", ".join(f"{name} {figure(ms)}" for name, ms in others.items())
         faults = "".join(f"; DIFFERS from {fault}" for fault in self.faults)
         return f"{self.name}: {self.ratio:.2f}x (Spool {figure(self.spool)}, {times}){faults}"
@@ -46,10 +46,10 @@ def markdown(lines: list[list[str]]) -> str:
 def table(rows: list[Row], versions: dict[str, str]) -> str:
     """The rows are all compiled, or none is."""
     peers = [name for name in versions if any(name in row.peers for row in rows)]
-    ours = ["Spool", "Spool, eager"] if rows[0].eager else ["Spool"]
+    ours = ["Spool", *(f"Spool, {variant}" for variant in rows[0].variants)]
     lines = [["Workload", *ours, *(f"{name} {versions[name]}" for name in peers), "Ratio"]]
     for row in rows:
-        times = [*[row.spool, row.eager][: len(ours)], *map(row.peers.get, peers)]
+        times = [row.spool, *row.variants.values(), *map(row.peers.get, peers)]
         cells = [figure(time) if time else "" for time in times]
         lines.append([as_text(row.name), *cells, f"**{row.ratio:.2f}**"])
     return markdown(lines)

@@ -166,7 +166,10 @@ class TensorFlow(Peer):
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
         # As arrays, the weights become constants of the graph, which oneDNN packs once.
-        compiled = tf.function(lambda x: [resnet18(TensorFlowLayers(weights), x)], autograph=False)
+        layers = TensorFlowLayers({n: np.asarray(self.rounded(w)) for n, w in weights.items()})
+        compiled = tf.function(
+            lambda x: [tf.cast(resnet18(layers, self.rounded(x)), x.dtype)], autograph=False
+        )
         argument = tf.constant(images)
         return lambda: compiled(argument)
 
