@@ -16,7 +16,7 @@ class KeptForms {
   /// A literal that names the kind of form, and every number that its bytes depend on.
   struct Key {
     const char* kind;
-    std::array<int64_t, 16> numbers = {};
+    std::array<int64_t, 17> numbers = {};
     bool operator==(const Key&) const = default;
   };
   /// Must not outlive the object that gave it.

@@ -1,6 +1,5 @@
 #include "devices/cpu/conv/direct.h"
 
-#include <cstdlib>
 #include <numeric>
 #include <vector>
 
@@ -45,13 +44,15 @@ Stretch whole_axis(const kernels::WindowAxis& axis) {
 Stretch phase_of(const kernels::WindowAxis& axis, int64_t remainder) {
   const int64_t common = std::gcd(axis.stride, axis.dilation);
   const int64_t tap_step = axis.stride / common;
-  const int64_t read_step = -axis.dilation / common;
+  const int64_t read_step = axis.dilation / common;
   const Run inputs = {remainder, divide_up(axis.input - remainder, axis.stride), axis.stride, 1};
   for (int64_t tap = 0; tap < std::min(axis.size, tap_step); ++tap) {
     const int64_t position = remainder + axis.pad_before - tap * axis.dilation;
     if (position % axis.stride != 0) continue;
-    const Run taps = {tap, divide_up(axis.size - tap, tap_step), tap_step, read_step};
-    return {inputs, taps, position / axis.stride};
+    // From the last tap back, so that the window reads along the image.
+    const int64_t last = (axis.size - 1 - tap) / tap_step;
+    const Run taps = {tap + last * tap_step, last + 1, -tap_step, read_step};
+    return {inputs, taps, position / axis.stride - last * read_step};
   }
   return {inputs, {0, 0, tap_step, read_step}, 0};
 }
@@ -64,8 +65,7 @@ Stretches without_padding(const Stretches& stretches, int64_t extent, ConvPass p
   for (const Stretch& whole : stretches) {
     const auto reach = [&, terms = whole.*summed](int64_t i) {
       const int64_t read = whole.first_read + i * (whole.*cut).read_step;
-      return inside(terms.read_step > 0 ? read : extent - 1 - read, terms.count,
-                    std::abs(terms.read_step), extent);
+      return inside(read, terms.count, terms.read_step, extent);
     };
     for (int64_t first = 0, end = 0; first < (whole.*cut).count; first = end) {
       const Span reached = reach(first);
@@ -107,12 +107,19 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
     pixel_step *= is_flipped ? axis.input : axis.output;
     tap_step *= axis.size;
   }
-  const int64_t batch = conv.window.batch;
-  Grid rows = {{batch, images.image_step()}, read_pixels[0], read_pixels[1], read_pixels[2]};
-  Grid depth = {read_taps[0], read_taps[1], read_taps[2], {channels, 1}};
-  Grid result = {{batch, pixel_step}, own_pixels[0], own_pixels[1], own_pixels[2]};
-  Grid right = {
-      own_taps[0], own_taps[1], own_taps[2], {channels, is_flipped ? 1 : conv.out_channels}};
+  const int64_t together = images.interleaved();
+  const int64_t batch = conv.window.batch / together;
+  // What interleaved images take in a channel, and how many channels a group seems to have.
+  const int64_t words = divide_up(together, 2);
+  const int64_t group = images.is_rounded() && together == 1 ? channels / 2 : channels;
+  const auto nested = [](Grid::Axis outer, const std::array<Grid::Axis, 3>& axes,
+                         Grid::Axis inner) {
+    return Grid{outer, axes[0], axes[1], axes[2], inner};
+  };
+  Grid rows = nested({batch, images.image_step()}, read_pixels, {words, 1});
+  Grid depth = nested({}, read_taps, {group, words});
+  Grid result = nested({batch, together * pixel_step}, own_pixels, {together, pixel_step});
+  Grid right = nested({}, own_taps, {channels, is_flipped ? 1 : conv.out_channels});
   if (is_flipped && conv.accumulate && depth.size() == 0) return;
   const bool sums_pixels = conv.pass == ConvPass::filter_grad;
   if (sums_pixels) {
@@ -122,7 +129,7 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
   contract<T>(
       {.count = conv.groups,
        .columns = columns,
-       .left = {corner, rows, depth, channels},
+       .left = {corner, rows, depth, group * words, images.is_rounded()},
        .right = {static_cast<const T*>(conv.b) + (sums_pixels ? pixel_start : tap_start), right,
                  is_flipped ? conv.out_channels : 1, outputs, sums_pixels ? nullptr : conv.kept},
        .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start), result,
@@ -176,25 +183,15 @@ void multiply_until_clean(const kernels::Conv& conv, const PaddedImages<T>& imag
   if (is_spoilt(0) || is_spoilt(rows - 1)) multiply_boxes(conv, images, /*skips_padding=*/true);
 }
 
-/// Whether the images outgrow the cache, and copying them would cost much beside their few
-/// products.
-bool is_dear_to_pad(const kernels::Conv& conv, int64_t lanes) {
-  const kernels::Window& window = conv.window;
-  const int64_t vectors = divide_up(conv.out_channels / conv.groups, lanes);
-  return conv.pass != ConvPass::input_grad && kernels::ConvCounts(conv).a >= 1 << 20 &&
-         window.output_pixels() * window.taps() * vectors <= 5 * window.input_pixels();
-}
-
 }  // namespace
 
 // Padding times a NaN or infinity is NaN, but should add nothing. So it is left out if there is
 // one.
 template <class T>
 void convolve_directly(const kernels::Conv& conv) {
-  const bool skips_padding = is_dear_to_pad(conv, tile_kernels<T>()->lanes);
-  const PaddedImages<T> images(conv, !skips_padding);
+  const PaddedImages<T> images(conv);
   if (!images.has_margin()) {
-    multiply_boxes(conv, images, skips_padding);
+    multiply_boxes(conv, images, is_dear_to_pad(conv));
   } else if (conv.pass != ConvPass::input_grad && !conv.accumulate) {
     multiply_until_clean(conv, images);
   } else if (conv.pass != ConvPass::filter_grad) {

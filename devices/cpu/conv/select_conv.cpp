@@ -66,16 +66,27 @@ class Costs {
 
   double direct_bf16() const {
     if (conv_.precision != Precision::bf16 || conv_.dtype != DType::f32) return impossible;
-    const kernels::WindowAxis& width = conv_.window.axes[2];
-    const bool taps_adjoin =
-        conv_.pass != ConvPass::input_grad && conv_.groups == 1 && width.dilation == 1;
-    const int64_t run = taps_adjoin ? width.size * inputs_ : inputs_;
-    int64_t rows = conv_.window.batch * conv_.window.output_pixels();
-    int64_t depth = conv_.window.taps() * inputs_;
-    const bool sums_pixels = conv_.pass == ConvPass::filter_grad;
-    if (sums_pixels) std::swap(rows, depth);
-    return direct() *
-           bf16_time_share({rows, outputs_, depth, run, sums_pixels, conv_.kept && !sums_pixels});
+    // Each phase of a strided input gradient has a share of the taps.
+    std::array<int64_t, 3> taps;
+    std::ranges::transform(conv_.window.axes, taps.begin(), [&](const kernels::WindowAxis& axis) {
+      return divide_up(axis.size, conv_.pass == ConvPass::input_grad ? axis.stride : 1);
+    });
+    const bool taps_adjoin = conv_.groups == 1 && conv_.window.axes[2].dilation == 1;
+    ProductShape shape = {.rows = conv_.window.batch * conv_.window.output_pixels(),
+                          .columns = outputs_,
+                          .depth = taps[0] * taps[1] * taps[2] * inputs_,
+                          .run = (taps_adjoin ? taps[2] : 1) * inputs_,
+                          .left_is_transposed = conv_.pass == ConvPass::filter_grad,
+                          .right_is_kept = conv_.kept && conv_.pass != ConvPass::filter_grad};
+    if (shape.left_is_transposed) std::swap(shape.rows, shape.depth);
+    if (const auto rounding = ImageRounding::of(conv_)) {
+      shape.left_uses = rounding->uses;
+      if (rounding->interleaved > 2) {  // Several words then lie along the sum.
+        shape.run = rounding->interleaved;
+        shape.left_is_transposed = false;
+      }
+    }
+    return direct() * bf16_time_share(shape);
   }
 
   /// The two algorithms of narrow.h.

@@ -16,21 +16,21 @@ void round_along(const float* data, const int64_t* offsets, int64_t count, int64
                  uint16_t* to, int64_t step) {
   constexpr int64_t lanes = lane_count<float>;
   const Tag<float> d;
+  const Tag<uint16_t> halves;
   for (int64_t row = 0; row < count; ++row, to += step) {
     const float* from = data + offsets[row];
-    const auto store = [&](int64_t i, Vector<float> first, Vector<float> second) SPOOL_SIMD_LAMBDA {
-      const Tag<uint16_t> halves;
-      hn::StoreU(hn::BitCast(halves, Instructions::round_in_order(first, second)), halves, to + i);
+    const auto rounded = [](Vector<float> first, Vector<float> second) SPOOL_SIMD_LAMBDA {
+      return hn::BitCast(Tag<uint16_t>(), Instructions::round_in_order(first, second));
     };
     int64_t i = 0;
     for (; i + 2 * lanes <= length; i += 2 * lanes) {
-      store(i, hn::LoadU(d, from + i), hn::LoadU(d, from + i + lanes));
+      hn::StoreU(rounded(hn::LoadU(d, from + i), hn::LoadU(d, from + i + lanes)), halves, to + i);
     }
-    if (length - i > lanes) {
-      store(i, hn::LoadU(d, from + i), load_first(d, from + i + lanes, length - i - lanes));
-    } else if (length > i) {
-      store(i, load_first(d, from + i, length - i), hn::Zero(d));
-    }
+    if (i == length) continue;
+    const int64_t first = std::min(lanes, length - i);
+    store_first(rounded(load_first(d, from + i, first),
+                        load_first(d, from + i + first, length - i - first)),
+                halves, to + i, length - i);
   }
 }
 
@@ -47,8 +47,8 @@ void round_across(const float* data, const int64_t* offsets, int64_t count, int6
       for_each_vector<float>(
           std::min(to.width, length - column), [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
             const Vector<float> second = high ? lanes.load(d, high + column + i) : hn::Zero(d);
-            hn::StoreU(Instructions::round_in_pairs(lanes.load(d, low + column + i), second), d,
-                       panel + i);
+            lanes.store(Instructions::round_in_pairs(lanes.load(d, low + column + i), second), d,
+                        panel + i);
           });
     }
   }

@@ -66,12 +66,25 @@ void round_and_transpose(const OperandBlock& block, float* to, int64_t step) {
   }
 }
 
+/// Gives each line of a rounded operand a row.
+void copy_lines(const OperandBlock& block, float* to, int64_t step) {
+  const auto pack = tile_kernels<float>()->pack;
+  const int64_t line_step = block.all_lines.inner().step;
+  const int64_t depth_step = block.all_depth.inner().step;
+  block.all_lines.for_each_run(block.lines, [&](Span lines, int64_t line_offset) {
+    block.all_depth.for_each_run(block.depth, [&](Span depth, int64_t offset) {
+      pack({block.data + line_offset + offset, line_step, depth_step}, lines.count, depth.count,
+           {to + lines.first * step + depth.first, step, step, 0});
+    });
+  });
+}
+
 }  // namespace
 
 double bf16_time_share(const ProductShape& shape) {
   const Bf16Kernels* kernels = bf16_kernels();
   if (!kernels) return std::numeric_limits<double>::infinity();
-  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept] = shape;
+  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept, left_uses] = shape;
   const int64_t lanes = tile_kernels<float>()->lanes;
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);
@@ -81,6 +94,14 @@ double bf16_time_share(const ProductShape& shape) {
   if (kernels->takes_squares) {
     terms *= ratio(round_up(rows, square_side), rows);
     if (left_is_transposed) left *= 2;
+  } else if (columns <= lanes) {
+    terms *= 1.5;  // The narrowest tile has too few sums to hide the instruction's latency.
+  }
+  if (left_uses) {
+    const bool suits_squares = !left_is_transposed && run % (2 * square_side) == 0;
+    // Copying words takes about as long as making them, and a pass of its own twice as long.
+    if (!kernels->takes_squares || suits_squares) left = 0;
+    left += ratio(2, divide_up(columns, lanes)) / *left_uses;
   }
   // The f32 tile often reads the right operand in place.
   const double right = right_is_kept ? 0 : 1.5 * ratio(lanes, rows);
@@ -92,7 +113,8 @@ double bf16_time_share(const ProductShape& shape) {
 }
 
 RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth)
-    : is_transposed_(runs_across(left.rows, left.depth) && !kernels_.takes_squares),
+    : is_rounded_(left.is_rounded),
+      is_transposed_(runs_across(left.rows, left.depth) && !kernels_.takes_squares),
       step_(step_for(is_transposed_ ? rows : kernels_.words(depth))),
       words_(step_ * (is_transposed_ ? kernels_.words(depth) : rows)),
       rows_(rows, is_transposed_ ? 1 : step_),
@@ -100,19 +122,37 @@ RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int
 
 Gathered<float> RoundedLeft::round(const OperandBlock& block) {
   float* const words = words_.data();
-  if (is_transposed_) {
+  if (is_rounded_) {
+    copy_lines(block, words, step_);
+  } else if (is_transposed_) {
     round_steps(block, {words, step_, step_, 0});
   } else if (runs_across(block.all_lines, block.all_depth)) {
     round_and_transpose(block, words, step_);
   } else {
     round_lines(block, words, step_);
   }
-  const int64_t used = divide_up(block.depth.count, 2);
-  const int64_t spare = kernels_.words(block.depth.count) - used;
+  const int64_t used = divide_up(block.depth.count, is_rounded_ ? 1 : 2);
+  const int64_t spare = kernels_.words(2 * used) - used;
   for (int64_t i = 0; i < block.lines.count && spare > 0; ++i) {
     std::fill_n(words + i * step_ + used, spare, 0.0F);
   }
-  return {words, rows_.data(), columns_.data(), !is_transposed_};
+  return {words, rows_.data(), columns_.data(), !is_transposed_, is_transposed_ ? 1 : step_};
+}
+
+void round_interleaved(const float* from, int64_t count, int64_t step, int64_t length, float* to) {
+  const Bf16Kernels& kernels = *bf16_kernels();
+  const Steps offsets(count, step);
+  if (count == 1) {
+    return kernels.round_along(from, offsets.data(), 1, length, reinterpret_cast<uint16_t*>(to), 0);
+  }
+  if (count == 2) return kernels.round_across(from, offsets.data(), 2, length, {to, length, 0, 0});
+  const Grid lines = {{length, 1}};
+  const Grid depth = {{count, step}};
+  for (int64_t i = 0; i < length; i += most_block_rows) {
+    round_and_transpose(
+        {from, lines, depth, {i, std::min(most_block_rows, length - i)}, {0, count}},
+        to + i * square_side, square_side);
+  }
 }
 
 void round_right(const OperandBlock& block, const Panels<float>& to) {

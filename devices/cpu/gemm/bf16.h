@@ -2,6 +2,8 @@
 // words: the 32 bits of a float, with two neighbours along the depth in them, the earlier one low.
 #pragma once
 
+#include <optional>
+
 #include "core/memory/memory.h"
 #include "devices/cpu/gemm/blocking.h"
 
@@ -9,6 +11,9 @@ namespace spool::cpu::product {
 
 /// The rows of an AMX register, and the words in each.
 inline constexpr int64_t square_side = 16;
+
+/// How many words must follow an operand that is rounded beforehand, for squares to overhang it.
+inline constexpr int64_t overhang = 1 << 14;
 
 /// What each part of a product takes, as a share of an f32 vector's multiply-add.
 struct Bf16Costs {
@@ -27,11 +32,11 @@ struct Bf16Kernels {
   /// The block's depth and offsets count words.
   void (*multiply)(const Block<float>& block);
   /// Rounds `length` adjacent elements from each of `count` offsets into rows of halves, `step`
-  /// halves apart. It writes whole vectors, and fills the last one with zeros.
+  /// halves apart.
   void (*round_along)(const float* data, const int64_t* offsets, int64_t count, int64_t length,
                       uint16_t* to, int64_t step);
-  /// Makes a row of words of `length` adjacent elements from each two of `count` offsets. It writes
-  /// whole vectors, and an odd last row is paired with zeros.
+  /// Makes a row of words of `length` adjacent elements from each two of `count` offsets. An odd
+  /// last row is paired with zeros.
   void (*round_across)(const float* data, const int64_t* offsets, int64_t count, int64_t length,
                        const Panels<float>& to);
 
@@ -53,6 +58,8 @@ struct ProductShape {
   int64_t run;  ///< How many of the left operand's elements are adjacent.
   bool left_is_transposed;
   bool right_is_kept;
+  /// If the left operand is rounded beforehand, how often each of its elements is used.
+  std::optional<double> left_uses = {};
 };
 
 /// The time that a product takes in bf16, as a share of its time in f32; infinite if it cannot run.
@@ -67,7 +74,7 @@ struct OperandBlock {
   Span depth;
 };
 
-/// Rounds blocks of a left operand, one at a time.
+/// Makes words of blocks of a left operand, one at a time, or copies them if it holds words.
 class RoundedLeft {
  public:
   /// For blocks of up to `rows` by `depth`. `rows` is a whole number of tiles.
@@ -77,12 +84,17 @@ class RoundedLeft {
 
  private:
   const Bf16Kernels& kernels_ = *bf16_kernels();
+  bool is_rounded_;
   bool is_transposed_;  ///< Of the words.
   int64_t step_;
   detail::Scratch<float> words_;
   Steps rows_;
   Steps columns_;
 };
+
+/// Rounds `count` runs of `length` elements, `step` apart, into one that takes an element from each
+/// in turn. `count` is 1, 2, or twice `square_side`.
+void round_interleaved(const float* from, int64_t count, int64_t step, int64_t length, float* to);
 
 /// Rounds a block of a right operand, whose lines are its columns.
 void round_right(const OperandBlock& block, const Panels<float>& to);

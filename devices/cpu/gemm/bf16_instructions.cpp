@@ -98,7 +98,7 @@ bool may_use_amx() {
 
 const product::Bf16Kernels* native_bf16_kernels() {
   // A term costs 1/16 at AMX's peak. These have not been timed, so they are cautious.
-  static constexpr product::Bf16Kernels amx = square_kernels_of<Amx, Avx512Bf16>({0.16, 1.3, 0.6});
+  static constexpr product::Bf16Kernels amx = square_kernels_of<Amx, Avx512Bf16>({0.16, 1.7, 0.7});
   // A gain has been measured on AMD's CPUs alone; Intel's issue this instruction less often.
   static const product::Bf16Kernels avx512 =
       bf16_kernels_of<Avx512Bf16>({__builtin_cpu_is("amd") ? 0.55 : 1, 1.1, 0.45});

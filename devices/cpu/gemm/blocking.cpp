@@ -22,6 +22,14 @@ bool is_far(int64_t rows, int64_t row_bytes) {
          static_cast<double>(machine_cache_bytes()) / 2;
 }
 
+/// Whether squares can read a rounded operand where it lies.
+template <class Left>
+bool suits_squares(const Left& left) {
+  const Grid::Axis run = left.depth.inner();
+  return run.step == 1 && run.extent % square_side == 0 &&
+         square_side * left.rows.inner().step <= overhang;
+}
+
 }  // namespace
 
 int64_t machine_cache_bytes() {
@@ -63,9 +71,11 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   constexpr int64_t bytes = sizeof(T);
   // Rows of the right operand this short are read in place. Few rows would not repay a copy.
   const int64_t near_bytes = c.rows() <= 64 ? 1024 : 512;
-  // In bf16 both operands are copied as they are rounded, the left once for each block of columns.
   const bool rounds = c.rounds();
   const bool in_squares = rounds && bf16_kernels()->takes_squares;
+  // Operands are copied as they are rounded, the left once for each block of columns.
+  const bool reads_words = c.left.is_rounded && (!in_squares || suits_squares(c.left));
+  const bool copies_words = rounds && !reads_words;
   const int64_t panel_width = in_squares
                                   ? std::min(round_up(c.columns, square_side), 2 * square_side)
                                   : kernels.panel_width(c.columns);
@@ -80,7 +90,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
       !rounds && left_is_transposed && c.columns > 2 * panel_width && is_tall &&
       is_awkward_step(c.left.depth.inner().step * bytes, c.depth()) &&
       (c.left.rows.is_line() || c.left.rows.inner().extent % kernels.lanes == 0);
-  const bool copies_transposed = packs_left || (rounds && left_is_transposed);
+  const bool copies_transposed = packs_left || (copies_words && left_is_transposed);
   const bool right_is_near = c.right.depth.inner().step * bytes <= near_bytes;
   const bool right_is_read_once = c.rows() <= band;
   const bool right_is_a_panel = c.right.depth.inner().step == panel_width;
@@ -89,9 +99,9 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
       c.columns % kernels.lanes == 0 &&
       (c.right.kept ? right_is_a_panel : right_is_near || right_is_read_once);
 
-  int64_t most_depth = most_block_depth * 4 / bytes;
+  int64_t most_depth = most_block_depth * 4 / bytes * (reads_words ? 2 : 1);
   // Each step of a transposed band takes a line of its own.
-  if (left_is_transposed) most_depth = copies_transposed ? 256 : 128;
+  if (left_is_transposed) most_depth = packs_left || rounds ? 256 : 128;
   // Few enough rows at a time for the prefetchers to follow each one.
   if (right_in_place && !right_is_near) most_depth = 16;
 
@@ -104,12 +114,12 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   if (packs_left) row_price = 0.3;
   if (rounds) {
     // Few rows leave room in the cache for the next block, but two blocks round the right twice.
-    most_rows = left_is_transposed || c.rows() <= 192 ? 288 : 96;
+    if (copies_words) most_rows = left_is_transposed || c.rows() <= 192 ? 288 : 96;
     right_share = 0.5 / static_cast<double>(size_of(DType::bf16));
     row_price = is_tall && !left_is_transposed ? 0.3 : 1;
   }
 
-  Cut chunk = {std::max<int64_t>(c.depth(), 1), in_squares ? 2 * square_side : 16};
+  Cut chunk = {std::max<int64_t>(c.depth(), 1), rounds ? 2 * square_side : 16};
   Cut rows = {c.rows(), copies_transposed ? std::lcm(band, kernels.lanes) : band};
   Cut columns = {c.columns, panel_width};
   // A long sum into a small result is cut wherever the partial results add little to the traffic.
@@ -146,6 +156,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
           .task_work = rows.size * chunk.size / speed * divide_up(columns.size, kernels.lanes),
           .right_access = right_in_place ? RightAccess::in_place : packing,
           .packs_left = packs_left,
+          .copies_words = copies_words,
           .looks_ahead = fetches_result || is_far(std::max(c.rows(), c.columns), c.depth() * bytes),
           .fetches_result = fetches_result};
 }

@@ -86,6 +86,8 @@ struct Blocking {
   RightAccess right_access;
   /// The left operand is transposed, with steps so long that the cache could not hold a band.
   bool packs_left;
+  /// In bf16, the tile cannot read the left operand where it lies.
+  bool copies_words;
   /// The operands come from beyond the core's caches, so tiles fetch what later ones will read.
   bool looks_ahead;
   bool fetches_result;  ///< Likewise what they will write.

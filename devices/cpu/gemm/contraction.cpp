@@ -103,10 +103,9 @@ class Worker {
       right_copy_.emplace(job.packed_size(blocking.depth, blocking.columns));
     }
     if constexpr (std::is_same_v<T, float>) {
-      if (job.whole.rounds()) {
-        multiply_ = job.bf16->multiply;
+      if (job.bf16) multiply_ = job.bf16->multiply;
+      if (blocking.copies_words)
         rounded_left_.emplace(job.whole.left, blocking.rows, blocking.depth);
-      }
     }
     if (blocking.packs_left) {
       const int64_t lanes = job.kernels.lanes;
@@ -150,7 +149,7 @@ class Worker {
       multiply_({.rows = rows.count,
                  .columns = columns.count,
                  .depth = job_.packed_rows(depth.count),
-                 .left = left_block(index, rows, depth),
+                 .left = left_block(index, rows, along_left(depth)),
                  .right = right_block(index, depth, columns),
                  .result = result + columns.first,
                  .result_rows = result_rows_.of(result_span),
@@ -161,6 +160,10 @@ class Worker {
   }
 
  private:
+  Span along_left(Span depth) const {
+    return job_.whole.left.is_rounded ? Span{depth.first / 2, depth.count / 2} : depth;
+  }
+
   /// About how often a block's tiles advance its lookaheads on their way down the rows. A narrower
   /// last panel goes down them afterwards, too late to count.
   int64_t count_advances(Span rows, Span columns, int64_t depth) const {
@@ -227,7 +230,7 @@ class Worker {
   Region<T> left_ahead(int64_t index, Span rows, Span depth, Span next) const {
     const auto& left = job_.whole.left;
     const T* data = left.data + index * left.stride;
-    if (rounded_left_) return next_rounded(data, rows, depth, next);
+    if (job_.bf16) return next_rounded(data, rows, depth, next);
     if (left.depth.is_line() && left.depth.inner().step == 1) {
       return band_ahead(data + depth.first, left.rows, rows, depth.count);
     }
@@ -244,8 +247,9 @@ class Worker {
     if (next.count == 0) {
       rows = {rows.end(), std::min(rows.count, left.rows.size() - rows.end())};
       next = {depth.first / job_.blocking.chunk * job_.blocking.chunk, job_.blocking.depth};
-      next.count = std::min(next.count, left.depth.size() - next.first);
+      next.count = std::min(next.count, job_.whole.depth() - next.first);
     }
+    next = along_left(next);
     if (rows.count <= 0 || next.count <= 0) return {};
     const T* first = data + left.rows.offset(rows.first) + left.depth.offset(next.first);
     if (left.rows.is_line() && left.depth.is_line()) {
@@ -290,7 +294,7 @@ class Worker {
     const Grid::Axis inner = left.depth.inner();
     const bool has_runs =
         inner.step == 1 && (left.depth.is_line() || inner.extent % column_run == 0);
-    return {data, left_rows_.of(rows), left_depth_.of(depth), has_runs};
+    return {data, left_rows_.of(rows), left_depth_.of(depth), has_runs, left.rows.inner().step};
   }
 
   /// Every span of a line has the same offsets from its start, so one list serves them all.
@@ -361,11 +365,12 @@ void pack_whole_right(const Job<T>& job) {
 template <class T>
 kernels::KeptForms::Key key_of_panels(const Job<T>& job) {
   const Contraction<T>& whole = job.whole;
-  const auto& [a, b, c, d] = whole.right.depth.axes();
-  return {"panels",
-          {reinterpret_cast<intptr_t>(whole.right.data), whole.count, whole.right.stride,
-           whole.columns, whole.right.column_step, job.blocking.panel_width, whole.rounds(),
-           a.extent, a.step, b.extent, b.step, c.extent, c.step, d.extent, d.step}};
+  const auto& [a, b, c, d, e] = whole.right.depth.axes();
+  return {
+      "panels",
+      {reinterpret_cast<intptr_t>(whole.right.data), whole.count, whole.right.stride, whole.columns,
+       whole.right.column_step, job.blocking.panel_width, whole.rounds(), a.extent, a.step,
+       b.extent, b.step, c.extent, c.step, d.extent, d.step, e.extent, e.step}};
 }
 
 template <class T>

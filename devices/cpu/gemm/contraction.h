@@ -21,6 +21,7 @@ struct Contraction {
     Grid rows;
     Grid depth;
     int64_t stride;
+    bool is_rounded = false;  ///< It holds the words of bf16.h, and so has half the depth.
   };
   struct Right {
     const T* data;
@@ -46,7 +47,7 @@ struct Contraction {
   Precision precision = Precision::f32;
 
   int64_t rows() const { return left.rows.size(); }
-  int64_t depth() const { return left.depth.size(); }
+  int64_t depth() const { return right.depth.size(); }
   bool rounds() const { return precision == Precision::bf16; }
 };
 

@@ -48,7 +48,7 @@ inline Span inside(int64_t first, int64_t count, int64_t step, int64_t extent) {
   return {begin, std::max<int64_t>(end - begin, 0)};
 }
 
-/// Numbers the points of up to four nested loops, and gives each an offset in memory. A matrix's
+/// Numbers the points of up to five nested loops, and gives each an offset in memory. A matrix's
 /// rows are a grid of one axis; an image's pixels, or a filter's taps and channels, are one of
 /// four.
 class Grid {
@@ -74,14 +74,14 @@ class Grid {
 
   int64_t size() const { return size_; }
   bool is_line() const { return rank_ == 1; }
-  const std::array<Axis, 4>& axes() const { return axes_; }
+  const std::array<Axis, 5>& axes() const { return axes_; }
   const Axis& inner() const { return axes_[rank_ - 1]; }
 
   /// Calls `body(run, offset)` for each stretch of `span` along the inner axis. `run` counts from
   /// the span's start, and `offset` is that of the run's first point.
   template <class Body>
   void for_each_run(Span span, const Body& body) const {
-    std::array<int64_t, 4> position = {};
+    std::array<int64_t, 5> position = {};
     int64_t rest = span.first;
     for (int axis = rank_ - 1; axis > 0 && rest > 0; --axis) {
       position[axis] = take_digit(rest, axes_[axis].extent);
@@ -114,7 +114,7 @@ class Grid {
   }
 
  private:
-  std::array<Axis, 4> axes_;
+  std::array<Axis, 5> axes_;
   int rank_ = 0;
   int64_t size_ = 1;
 };

@@ -19,6 +19,7 @@ struct Gathered {
   const int64_t* columns;
   /// Whether the columns come in runs of `column_run` adjacent ones, but for fewer at the end.
   bool has_column_runs = false;
+  int64_t usual_row_step = 0;  ///< From most rows to the next.
 };
 
 /// A matrix whose element (i, j) lies at data[i * row_step + j * column_step].

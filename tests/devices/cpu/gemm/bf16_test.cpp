@@ -3,6 +3,7 @@
 #include <spool/spool.h>
 
 #include <cmath>
+#include <csignal>
 
 #include "core/tensor_access.h"
 #include "tests/devices/cpu/gemm/bf16_twin.h"
@@ -42,7 +43,7 @@ Paths check_against_rounded(const ProductCase& product) {
 kernels::Conv random_bf16_conv(Dice& dice, kernels::ConvPass pass) {
   kernels::Conv conv = {};
   conv.pass = pass;
-  conv.window.batch = dice.between(1, 2);
+  conv.window.batch = dice.one_of({1, 2, 2, 3});
   const int64_t rank = dice.between(1, 3);
   for (int64_t axis = 3 - rank; axis < 3; ++axis) {
     const int64_t size = dice.between(1, rank == 3 ? 2 : 3);
@@ -52,8 +53,8 @@ kernels::Conv random_bf16_conv(Dice& dice, kernels::ConvPass pass) {
                     dice.between(1, 3), dilation, dice.between(0, 1), dice.between(0, 1));
   }
   conv.groups = dice.one_of({1, 1, 2, 3});
-  conv.in_channels = conv.groups * dice.one_of({1, 3, 8, 17, 33});
-  conv.out_channels = conv.groups * dice.one_of({1, 5, 16, 35});
+  conv.in_channels = conv.groups * dice.one_of({1, 3, 8, 17, 32, 33});
+  conv.out_channels = conv.groups * dice.one_of({1, 5, 16, 32, 35});
   conv.relu = pass == kernels::ConvPass::forward && dice.flip();
   conv.accumulate = dice.flip();
   return conv;
@@ -123,6 +124,36 @@ TEST_CASE("bf16 convolution is that of the rounded operands") {
   }
 }
 
+TEST_CASE("images that are rounded beforehand give the same results") {
+  Dice dice(3);
+  for (const kernels::ConvPass pass : conv_passes) {
+    std::vector<kernels::Conv> convs;
+    for (const int64_t stride : {1, 2}) {
+      for (const int64_t groups : {1, 2}) {
+        // Whole squares of channels or images are read in place, and others are copied.
+        for (const auto& [batch, channels] : {std::pair{2, 32}, {4, 6}, {32, 3}, {64, 2}}) {
+          kernels::Conv conv = same_conv(pass, batch, 3, groups * channels, groups * channels);
+          conv.groups = groups;
+          conv.window.axes[2] = window_axis(batch < 32 ? 19 : 2, 5, stride, 1, 2, 2);
+          conv.accumulate = dice.flip();
+          convs.push_back(conv);
+        }
+      }
+    }
+    // Several blocks of the sum, and of its rows.
+    convs.push_back(same_conv(pass, 2, 2, 128, 128));
+    convs.push_back(same_conv(pass, 32, 6, 32, 2));
+    convs.push_back(same_conv(pass, 32, 6, 2, 32));
+    for (const kernels::Conv& conv : convs) {
+      ProductCase product = bf16_case(conv, dice.flip());
+      // Squares cover rows that are not theirs, and must keep them apart.
+      if (dice.flip()) plant(product.a, dice.between(0, product.a.numel() - 1), NAN);
+      if (dice.one_in(4)) plant(product.b, dice.between(0, product.b.numel() - 1), HUGE_VALF);
+      check_against_rounded(product);
+    }
+  }
+}
+
 TEST_CASE("a NaN or an infinity reaches the same results in bf16") {
   std::vector<ProductCase> products;
   for (const int transposed : {0, 1, 2, 3}) {
@@ -167,7 +198,9 @@ TEST_CASE("a cotangent of 0 masks a NaN in bf16") {
 
 TEST_CASE("bf16 products have the same bits on any number of threads") {
   for (const ProductCase& product :
-       {bf16_case(plain_matmul(400, 64, 130)), bf16_case(plain_matmul(6, 45001, 16, true))}) {
+       {bf16_case(plain_matmul(400, 64, 130)), bf16_case(plain_matmul(6, 45001, 16, true)),
+        bf16_case(same_conv(kernels::ConvPass::forward, 2, 17, 32, 5)),
+        bf16_case(same_conv(kernels::ConvPass::filter_grad, 32, 17, 2, 16))}) {
     for_each_bf16_kernel([&] {
       Tensor alone;
       with_threads(1, [&] { alone = product.run().values; });
@@ -253,9 +286,25 @@ TEST_CASE("f32 runs where bf16 would be slower or is missing") {
     CHECK(bf16_case(plain_matmul(1, 256, 256)).run().path == "tiles");
     const kernels::Conv conv = same_conv(kernels::ConvPass::forward, 4, 16, 64, 64);
     const ProductResult asked = bf16_case(conv).run();
-    CHECK(asked.path == "winograd");
-    CHECK(has_same_bits(asked.values, ProductCase(conv).run().values));
+    if (kernels && kernels->takes_squares) {
+      CHECK(asked.path == "direct_bf16");
+    } else {
+      CHECK(asked.path == "winograd");
+      CHECK(has_same_bits(asked.values, ProductCase(conv).run().values));
+    }
   });
+}
+
+// Linux answers once for a whole process, so this has one of its own.
+TEST_CASE("bf16 carries on without AMX if Linux refuses it" * doctest::skip()) {
+  // AMX's registers would not fit on this stack for signals.
+  static std::array<char, 8192> memory;
+  const stack_t stack = {.ss_sp = memory.data(), .ss_flags = 0, .ss_size = memory.size()};
+  REQUIRE(sigaltstack(&stack, nullptr) == 0);
+  const cpu::product::Bf16Kernels* kernels = cpu::product::bf16_kernels();
+  CHECK_FALSE((kernels && kernels->takes_squares));
+  const ProductCase product = bf16_case(plain_matmul(128, 128, 128));
+  CHECK(relative_error(product.run().values, product.exact()) < 1.0 / 128);
 }
 
 }  // namespace spool::testing
