@@ -33,7 +33,7 @@ endfunction()
 spool_add_test_folder(core_tests core)
 spool_add_test_folder(devices_tests devices/cpu)
 # It includes itself once for each instruction set.
-set_source_files_properties(devices/cpu/gemm/bf16_twin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(devices/cpu/bf16/bf16_twin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_test(NAME amx_refused COMMAND devices_tests --no-skip "--test-case=*Linux refuses*")
 set_tests_properties(amx_refused PROPERTIES PASS_REGULAR_EXPRESSION " 1 passed \\| 0 failed")
 spool_add_test_folder(autograd_tests autograd)

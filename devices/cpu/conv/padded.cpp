@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/words.h"
 #include "devices/cpu/parallel.h"
 
 namespace spool::cpu::product {

@@ -4,10 +4,11 @@
 #include <limits>
 #include <vector>
 
+#include "devices/cpu/bf16/cost.h"
 #include "devices/cpu/conv/direct.h"
 #include "devices/cpu/conv/narrow.h"
 #include "devices/cpu/conv/padded.h"
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/parallel.h"
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/winograd/transform.h"

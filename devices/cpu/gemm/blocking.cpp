@@ -5,7 +5,7 @@
 
 #include <numeric>
 
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/instructions.h"
 
 namespace spool::cpu::product {
 namespace {

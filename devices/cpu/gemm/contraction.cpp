@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/words.h"
 #include "devices/cpu/gemm/blocking.h"
 #include "devices/cpu/upcoming.h"
 #include "devices/kept_forms.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/memory/memory.h"
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/cost.h"
 #include "devices/cpu/gemm/blocking.h"
 #include "devices/cpu/tuned.h"
 

@@ -57,7 +57,7 @@ class Band {
   int64_t moved_ = 0;
 };
 
-/// The tile's arithmetic on f32 and f64. bf16-inl.h describes the other kind.
+/// The tile's arithmetic on f32 and f64. bf16/vectors-inl.h describes the other kind.
 struct PlainInstructions {
   template <class V>
   static HWY_INLINE V add_products(V sums, V left, V right) {

@@ -1,4 +1,4 @@
-#include "tests/devices/cpu/gemm/bf16_twin.h"
+#include "tests/devices/cpu/bf16/bf16_twin.h"
 
 #include <cmath>
 #include <optional>
@@ -8,10 +8,10 @@
 #include "tests/devices/cpu/product_cases.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "tests/devices/cpu/gemm/bf16_twin.cpp"
+#define HWY_TARGET_INCLUDE "tests/devices/cpu/bf16/bf16_twin.cpp"
 #include <hwy/foreach_target.h>
 
-#include "devices/cpu/gemm/amx-inl.h"
+#include "devices/cpu/bf16/squares-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {

@@ -1,6 +1,4 @@
-#include "devices/cpu/gemm/bf16.h"
-
-#include <limits>
+#include "devices/cpu/bf16/words.h"
 
 namespace spool::cpu::product {
 namespace {
@@ -80,37 +78,6 @@ void copy_lines(const OperandBlock& block, float* to, int64_t step) {
 }
 
 }  // namespace
-
-double bf16_time_share(const ProductShape& shape) {
-  const Bf16Kernels* kernels = bf16_kernels();
-  if (!kernels) return std::numeric_limits<double>::infinity();
-  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept, left_uses] = shape;
-  const int64_t lanes = tile_kernels<float>()->lanes;
-  const auto ratio = [](int64_t a, int64_t b) {
-    return static_cast<double>(a) / static_cast<double>(b);
-  };
-  double terms = ratio(2 * kernels->words(depth), depth);
-  double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
-  if (kernels->takes_squares) {
-    terms *= ratio(round_up(rows, square_side), rows);
-    if (left_is_transposed) left *= 2;
-  } else if (columns <= lanes) {
-    terms *= 1.5;  // The narrowest tile has too few sums to hide the instruction's latency.
-  }
-  if (left_uses) {
-    const bool suits_squares = !left_is_transposed && run % (2 * square_side) == 0;
-    // Copying words takes about as long as making them, and a pass of its own twice as long.
-    if (!kernels->takes_squares || suits_squares) left = 0;
-    left += ratio(2, divide_up(columns, lanes)) / *left_uses;
-  }
-  // The f32 tile often reads the right operand in place.
-  const double right = right_is_kept ? 0 : 1.5 * ratio(lanes, rows);
-  // In f32, storing a sum takes as long as 32 of its terms.
-  const double storing = ratio(32, depth);
-  const Bf16Costs& costs = kernels->costs;
-  return (costs.term * terms + costs.storing * storing) / (1 + storing) +
-         costs.rounding * (left + right);
-}
 
 RoundedLeft::RoundedLeft(const Contraction<float>::Left& left, int64_t rows, int64_t depth)
     : is_rounded_(left.is_rounded),

@@ -5,13 +5,13 @@
 #include <unistd.h>
 #endif
 
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/instructions.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "devices/cpu/gemm/bf16_instructions.cpp"
+#define HWY_TARGET_INCLUDE "devices/cpu/bf16/instructions.cpp"
 #include <hwy/foreach_target.h>
 
-#include "devices/cpu/gemm/amx-inl.h"
+#include "devices/cpu/bf16/squares-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {

@@ -1,12 +1,11 @@
-#include "devices/cpu/gemm/bf16.h"
-
 #include <spool/spool.h>
 
 #include <cmath>
 #include <csignal>
 
 #include "core/tensor_access.h"
-#include "tests/devices/cpu/gemm/bf16_twin.h"
+#include "devices/cpu/bf16/instructions.h"
+#include "tests/devices/cpu/bf16/bf16_twin.h"
 #include "tests/devices/cpu/product_cases.h"
 
 namespace spool::testing {

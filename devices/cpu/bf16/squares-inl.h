@@ -6,7 +6,7 @@
 //   add_products<sums, left, right>()
 // No guard: a source includes this once for each instruction set.
 
-#include "devices/cpu/gemm/bf16-inl.h"
+#include "devices/cpu/bf16/vectors-inl.h"
 
 #if SPOOL_HAS_SIMD
 HWY_BEFORE_NAMESPACE();

@@ -1,10 +1,10 @@
-// The routines of bf16.h, for `Instructions` that work on words as AVX512-BF16's do:
+// The routines of instructions.h, for `Instructions` that work on words as AVX512-BF16's do:
 //   add_products(sums, left, right)  adds the products of both halves of each word
 //   round_in_order(first, second)    rounds two vectors into the halves of one
 //   round_in_pairs(low, high)        the same, but a word takes one lane of each
 // No guard: a source includes this once for each instruction set.
 
-#include "devices/cpu/gemm/bf16.h"
+#include "devices/cpu/bf16/instructions.h"
 #include "devices/cpu/gemm/tile-inl.h"
 
 #if SPOOL_HAS_SIMD
