@@ -61,7 +61,9 @@ inline bool has_run(const Profiler& profiler, const std::string& op) {
 /// Two branches and a shortcut, with every kind of state.
 struct BranchedNet {
   DType dtype = DType::f64;
-  ParameterStore store{{.dtype = dtype, .device = device_under_test(), .seed = 5}};
+  Precision precision = Precision::f32;
+  ParameterStore store{
+      {.dtype = dtype, .device = device_under_test(), .seed = 5, .precision = precision}};
   Sequential stem = unit("stem", 2, 8, 3);
   Sequential point = unit("point", 8, 8, 1);
   Sequential wide = unit("wide", 8, 16, 3);
