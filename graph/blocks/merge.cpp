@@ -28,15 +28,17 @@ bool pool_moments(double eps, const BlockLayout& layout, Inputs partials, Inputs
   const int64_t channels = results[0].numel();
   std::vector<double> means(channels);
   std::vector<double> variances(channels);
-  for (const bool has_means : {false, true}) {
-    for (int64_t block = 0; block < layout.blocks(); ++block) {
-      const double share = share_of(layout, block);
-      const T* const mean = elements_of<T>(partials[MomentsOp::mean]) + block * channels;
-      const T* const variance = elements_of<T>(partials[MomentsOp::variance]) + block * channels;
-      for (int64_t c = 0; c < channels && !has_means; ++c) means[c] += share * mean[c];
-      for (int64_t c = 0; c < channels && has_means; ++c) {
-        variances[c] += share * (variance[c] + (mean[c] - means[c]) * (mean[c] - means[c]));
-      }
+  const T* const block_means = elements_of<T>(partials[MomentsOp::mean]);
+  const T* const block_variances = elements_of<T>(partials[MomentsOp::variance]);
+  for (int64_t block = 0, i = 0; block < layout.blocks(); ++block) {
+    const double share = share_of(layout, block);
+    for (int64_t c = 0; c < channels; ++c, ++i) means[c] += share * block_means[i];
+  }
+  for (int64_t block = 0, i = 0; block < layout.blocks(); ++block) {
+    const double share = share_of(layout, block);
+    for (int64_t c = 0; c < channels; ++c, ++i) {
+      const double gap = block_means[i] - means[c];
+      variances[c] += share * (block_variances[i] + gap * gap);
     }
   }
   for (int64_t c = 0; c < channels; ++c) {

@@ -9,7 +9,6 @@
 #include "devices/cpu/conv/narrow.h"
 #include "devices/cpu/conv/padded.h"
 #include "devices/cpu/gemm/tile.h"
-#include "devices/cpu/parallel.h"
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/winograd/transform.h"
 #include "devices/cpu/winograd/winograd.h"
@@ -152,8 +151,7 @@ class Costs {
 
 bool may_use_winograd(const kernels::Conv& conv, const Costs& costs) {
   // Smaller convolutions take a few dozen microseconds anyway, and keep the usual rounding.
-  // A thread that works alone has one block of a larger convolution.
-  const double least_cost = WorkingAlone::is_on() ? 1 << 14 : 1 << 18;
+  constexpr double least_cost = 1 << 18;
   const auto& [depth, height, width] = conv.window.axes;
   const bool windows_overlap = height.size > height.stride || width.size > width.stride;
   return kernels::settings().winograd && conv.dtype == DType::f32 && windows_overlap &&

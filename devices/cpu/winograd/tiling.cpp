@@ -28,23 +28,21 @@ WinogradBlocking gradient_blocking(const kernels::Conv& conv, const Tiling& tili
   Cut rows = {inputs, 16};
   Cut columns = {outputs, kernels.panel_width(outputs)};
   rows.limit(96);
-  columns.limit(WorkingAlone::is_on() ? 128 : 96);
-  if (!WorkingAlone::is_on()) {
-    // Each chunk of tiles is transformed back and leaves a partial result, so it has a least size.
-    constexpr int64_t partial_bytes = 5 << 20;
-    const int64_t chunks =
-        partial_bytes / (tiling.taps() * inputs * outputs * float_bytes * conv.groups) + 1;
-    const int64_t least = usual_block_tiles * std::max<int64_t>(64 / tiling.points(), 1);
-    const int64_t chunk = std::max(divide_up(tiles.total, chunks), least);
-    if (inputs <= 64 && chunk <= most_summed_tiles) {
-      // A thread transforms x once for neighbouring tasks, so these may be narrow.
-      tiles.limit(chunk);
-      columns.size = columns.unit = std::min(columns.unit, 2 * kernels.lanes);
-    } else {
-      tiles.limit(std::min<int64_t>(chunk, 512));
-      share_sparingly({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, tiling,
-                      8 * least_task_work);
-    }
+  columns.limit(96);
+  // Each chunk of tiles is transformed back and leaves a partial result, so it has a least size.
+  constexpr int64_t partial_bytes = 5 << 20;
+  const int64_t chunks =
+      partial_bytes / (tiling.taps() * inputs * outputs * float_bytes * conv.groups) + 1;
+  const int64_t least = usual_block_tiles * std::max<int64_t>(64 / tiling.points(), 1);
+  const int64_t chunk = std::max(divide_up(tiles.total, chunks), least);
+  if (inputs <= 64 && chunk <= most_summed_tiles) {
+    // A thread transforms x once for neighbouring tasks, so these may be narrow.
+    tiles.limit(chunk);
+    columns.size = columns.unit = std::min(columns.unit, 2 * kernels.lanes);
+  } else {
+    tiles.limit(std::min<int64_t>(chunk, 512));
+    share_sparingly({{{rows, 1}, {columns, 1}, {tiles, 0.6}}}, conv.groups, tiling,
+                    8 * least_task_work);
   }
   return {.tiles = even_part(tiles.size, divide_up(tiles.size, most_summed_tiles)),
           .inputs = rows.size,
@@ -66,9 +64,7 @@ WinogradBlocking choose_winograd_blocking(const kernels::Conv& conv, const Tilin
   const bool shares_filter = conv.kept || !has_few_tiles;
   int64_t panel_width = kernels.panel_width(outputs);
   // Narrow panels give enough tasks without cutting the tiles, which reads the filter again.
-  if (has_few_tiles && !(conv.kept && WorkingAlone::is_on())) {
-    panel_width = std::min(panel_width, 2 * kernels.lanes);
-  }
+  if (has_few_tiles) panel_width = std::min(panel_width, 2 * kernels.lanes);
   Cut tiles = {tiling.tiles(), kernels.tile_rows(panel_width)};
   Cut rows = {inputs, 16};
   Cut columns = {outputs, panel_width};

@@ -204,10 +204,10 @@ TEST_CASE("a kept filter is transformed and judged once" * doctest::test_suite("
   }
 }
 
-TEST_CASE("a thread that works alone takes Winograd's algorithm for a few small images") {
+TEST_CASE("a thread that works alone may take Winograd's algorithm too") {
   const cpu::WorkingAlone alone;
   for (const kernels::ConvPass pass : conv_passes) {
-    for (kernels::Conv conv : {same_conv(pass, 2, 13, 16, 32), same_conv(pass, 7, 6, 32, 32)}) {
+    for (kernels::Conv conv : {same_conv(pass, 6, 13, 16, 32), same_conv(pass, 13, 6, 32, 32)}) {
       kernels::KeptForms kept(int64_t{1} << 20);
       if (pass != kernels::ConvPass::filter_grad) conv.kept = &kept;
       CHECK(check_against_portable(ProductCase(conv, true), winograd_error) == Paths{"winograd"});
