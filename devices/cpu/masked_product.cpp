@@ -5,6 +5,7 @@
 #include <cmath>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "devices/cpu/conv/specials.h"
 #include "devices/cpu/simd/traffic.h"
@@ -58,22 +59,24 @@ struct Factors {
 
 /// Replaces each of `count` results that only masked terms have spoilt. `addend` may be null.
 template <class T, class Product>
-void repair_masked(const Product& product, Factors<T> factors, T* result, int64_t count,
-                   const T* addend = nullptr) {
+void repair_masked(const Product& product, kernels::Path path, Factors<T> factors, T* result,
+                   int64_t count, const T* addend = nullptr) {
   if (!specials_in(factors.a).zero && !specials_in(factors.b).zero) return;
+  // From 0x1.FFp127 on, bf16 rounds to infinity.
+  const T limit = std::string_view(path).ends_with("_bf16") ? 0x1.FFp127F : INFINITY;
   // With each spoilt factor as `huge`, and each other but 0 as 1, a sum reaches `huge` only if it
   // really uses a spoilt one. In f64 no algorithm mixes the terms of different sums.
   constexpr double huge = 0x1p100;
   const detail::Scratch<double> uses(count);
-  factors.multiply_changed(product, uses.data(), [](T value) {
-    return std::isfinite(value) ? static_cast<double>(value != 0) : huge;
+  factors.multiply_changed(product, uses.data(), [=](T value) {
+    return std::abs(value) < limit ? static_cast<double>(value != 0) : huge;
   });
   const auto is_clean = [](double use) { return use < huge; };
   if (std::none_of(uses.data(), uses.data() + count, is_clean)) return;
 
   const detail::Scratch<T> clean(count);
   factors.multiply_changed(product, clean.data(),
-                           [](T value) { return std::isfinite(value) ? value : T{0}; });
+                           [=](T value) { return std::abs(value) < limit ? value : T{0}; });
   parallel_elements(count, 2, false, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (std::isfinite(result[i]) || !is_clean(uses.data()[i])) continue;
@@ -110,7 +113,7 @@ kernels::Path run_masked_conv(const kernels::Conv& conv) {
   if (conv.accumulate) std::copy_n(result, counts.result, addend.emplace(counts.result).data());
   const kernels::Path path = run_tuned(conv);
   if (path && specials_in(elements_at<T>(result, counts.result)).spoilt) {
-    repair_masked(conv, factors, result, counts.result, addend ? addend->data() : nullptr);
+    repair_masked(conv, path, factors, result, counts.result, addend ? addend->data() : nullptr);
   }
   return path;
 }
@@ -126,7 +129,7 @@ kernels::Path run_masked(const kernels::Matmul& matmul) {
       return elements_at<T>(operand.data,
                             (matmul.batch - 1) * operand.batch_stride + lines * matmul.k);
     };
-    repair_masked(matmul, Factors<T>{factor(matmul.a, matmul.m), factor(matmul.b, matmul.n)},
+    repair_masked(matmul, path, Factors<T>{factor(matmul.a, matmul.m), factor(matmul.b, matmul.n)},
                   static_cast<T*>(matmul.y), matmul.batch * matmul.m * matmul.n);
   });
   return path;

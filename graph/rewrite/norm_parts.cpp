@@ -1,8 +1,8 @@
 #include "graph/rewrite/norm_parts.h"
 
+#include <cmath>
 #include <optional>
 
-#include "devices/cpu/conv/specials.h"
 #include "ops/shared/checks.h"
 
 namespace spool::graph {
@@ -15,8 +15,11 @@ constexpr int dbias_input = norm_inputs + 2;
 }  // namespace
 
 bool is_all_finite(const Tensor& x) {
-  return detail::visit_float(
-      x.dtype(), [&]<class T>(T) { return !cpu::specials_in<T>(x.values<T>()).spoilt; });
+  return detail::visit_float(x.dtype(), [&]<class T>(T) {
+    int spoilt = 0;
+    for (const T value : x.values<T>()) spoilt |= !std::isfinite(value);
+    return spoilt == 0;
+  });
 }
 
 void NormConcatOp::forward(Forward& call) const {

@@ -48,6 +48,7 @@ struct NormInputGradOp {
 };
 
 /// For a tensor of f32 or f64 on the CPU.
+/// Unlike the tuned kernels' scan, this needs no SIMD.
 bool is_all_finite(const Tensor& x);
 
 }  // namespace spool::graph

@@ -56,6 +56,17 @@ TEST_CASE("training follows its schedule, frozen set, mode, dropout and running 
   });
 }
 
+TEST_CASE("training and inference compile on every instruction set, and on none") {
+  for_each_simd_target([] {
+    check_as_eager([](Wrap wrap) {
+      BranchedNet net;
+      const Tensor loss = wrap(net.stepper())(net.batch(6, 1))[0];
+      const Function predict = wrap([&](const Tensor& x) { return net.logits(x, Mode::eval); });
+      return Tensors{loss, predict(net.batch(4, 2)[0])};
+    });
+  });
+}
+
 TEST_CASE("a function may return nothing") {
   const Parameter total("total", sample(3, 1));
   const Function add = compile([&](const Tensor& x) { total.assign(total.value() + x); });

@@ -5,15 +5,23 @@
 #include "devices/cpu/bf16/instructions.h"
 
 namespace spool::cpu::product {
+namespace {
+
+double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+
+}  // namespace
+
+double squares_waste(int64_t count, int64_t pitch) {
+  constexpr double copies_per_row = 0.25;
+  return copies_per_row * (ratio(std::min(round_up(count, square_side), pitch), count) - 1);
+}
 
 double bf16_time_share(const ProductShape& shape) {
   const Bf16Kernels* kernels = bf16_kernels();
   if (!kernels) return std::numeric_limits<double>::infinity();
-  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept, left_uses] = shape;
+  const auto& [rows, columns, depth, run, left_is_transposed, right_is_kept, left_uses, waste] =
+      shape;
   const int64_t lanes = tile_kernels<float>()->lanes;
-  const auto ratio = [](int64_t a, int64_t b) {
-    return static_cast<double>(a) / static_cast<double>(b);
-  };
   double terms = ratio(2 * kernels->words(depth), depth);
   double left = ratio(round_up(run, 2 * lanes), run) * ratio(1, divide_up(columns, lanes));
   if (kernels->takes_squares) {
@@ -23,9 +31,12 @@ double bf16_time_share(const ProductShape& shape) {
     terms *= 1.5;  // The narrowest tile has too few sums to hide the instruction's latency.
   }
   if (left_uses) {
-    const bool suits_squares = !left_is_transposed && run % (2 * square_side) == 0;
     // Copying words takes about as long as making them, and a pass of its own twice as long.
-    if (!kernels->takes_squares || suits_squares) left = 0;
+    if (!kernels->takes_squares) {
+      left = 0;
+    } else if (!left_is_transposed && run % (2 * square_side) == 0) {
+      left = std::min(left, waste);
+    }
     left += ratio(2, divide_up(columns, lanes)) / *left_uses;
   }
   // The f32 tile often reads the right operand in place.

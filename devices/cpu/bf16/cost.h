@@ -6,6 +6,10 @@
 
 namespace spool::cpu::product {
 
+/// What squares lose by reading words in place, in copies of those words for a product with one
+/// vector of columns. Rows come in evenly spaced runs of `count`, which start `pitch` spaces apart.
+double squares_waste(int64_t count, int64_t pitch);
+
 struct ProductShape {
   int64_t rows;
   int64_t columns;
@@ -15,6 +19,7 @@ struct ProductShape {
   bool right_is_kept;
   /// If the left operand is rounded beforehand, how often each of its elements is used.
   std::optional<double> left_uses = {};
+  double squares_waste = 0;
 };
 
 /// The time that a product takes in bf16, as a share of its time in f32; infinite if it cannot run.

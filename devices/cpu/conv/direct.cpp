@@ -107,17 +107,18 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
     pixel_step *= is_flipped ? axis.input : axis.output;
     tap_step *= axis.size;
   }
+  // Rounded images hold two channels in each word, or else several interleaved images in the
+  // words of each channel.
   const int64_t together = images.interleaved();
   const int64_t batch = conv.window.batch / together;
-  // What interleaved images take in a channel, and how many channels a group seems to have.
-  const int64_t words = divide_up(together, 2);
-  const int64_t group = images.is_rounded() && together == 1 ? channels / 2 : channels;
+  const int64_t channel_step = divide_up(together, 2);
+  const int64_t read_channels = images.is_rounded() && together == 1 ? channels / 2 : channels;
   const auto nested = [](Grid::Axis outer, const std::array<Grid::Axis, 3>& axes,
                          Grid::Axis inner) {
     return Grid{outer, axes[0], axes[1], axes[2], inner};
   };
-  Grid rows = nested({batch, images.image_step()}, read_pixels, {words, 1});
-  Grid depth = nested({}, read_taps, {group, words});
+  Grid rows = nested({batch, images.image_step()}, read_pixels, {channel_step, 1});
+  Grid depth = nested({}, read_taps, {read_channels, channel_step});
   Grid result = nested({batch, together * pixel_step}, own_pixels, {together, pixel_step});
   Grid right = nested({}, own_taps, {channels, is_flipped ? 1 : conv.out_channels});
   if (is_flipped && conv.accumulate && depth.size() == 0) return;
@@ -129,7 +130,7 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
   contract<T>(
       {.count = conv.groups,
        .columns = columns,
-       .left = {corner, rows, depth, group * words, images.is_rounded()},
+       .left = {corner, rows, depth, read_channels * channel_step, images.is_rounded()},
        .right = {static_cast<const T*>(conv.b) + (sums_pixels ? pixel_start : tap_start), right,
                  is_flipped ? conv.out_channels : 1, outputs, sums_pixels ? nullptr : conv.kept},
        .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start), result,

@@ -84,6 +84,9 @@ class Costs {
       if (rounding->interleaved > 2) {  // Several words then lie along the sum.
         shape.run = rounding->interleaved;
         shape.left_is_transposed = false;
+      } else {
+        shape.squares_waste =
+            squares_waste(conv_.window.axes[2].output, padded_axes(conv_)[2].total());
       }
     }
     return direct() * bf16_time_share(shape);

@@ -25,7 +25,7 @@ struct TileOutput {
 /// What an array holds somewhere.
 struct Specials {
   bool zero = false;
-  bool spoilt = false;  ///< A NaN or an infinity.
+  bool spoilt = false;  ///< A NaN, an infinity, or a number that might round to one in bf16.
 };
 
 struct ElementRoutines {

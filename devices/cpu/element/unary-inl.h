@@ -84,12 +84,13 @@ Specials find_specials(const void* data, int64_t count) {
   for (; i + lane_count<T> <= count; i += lane_count<T>) {
     const auto v = hn::LoadU(d, x + i);
     zeros = hn::Or(zeros, hn::Eq(v, hn::Zero(d)));
-    differences = hn::Or(differences, hn::Sub(v, v));
+    const auto twice = hn::Add(v, v);
+    differences = hn::Or(differences, hn::Sub(twice, twice));
   }
   Specials found{!hn::AllFalse(d, zeros), !hn::AllFalse(d, hn::IsNaN(differences))};
   for (; i < count; ++i) {
     found.zero |= x[i] == 0;
-    found.spoilt |= !std::isfinite(x[i]);
+    found.spoilt |= !std::isfinite(2 * x[i]);
   }
   return found;
 }

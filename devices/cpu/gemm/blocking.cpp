@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "devices/cpu/bf16/cost.h"
 #include "devices/cpu/bf16/instructions.h"
 
 namespace spool::cpu::product {
@@ -22,12 +23,17 @@ bool is_far(int64_t rows, int64_t row_bytes) {
          static_cast<double>(machine_cache_bytes()) / 2;
 }
 
-/// Whether squares can read a rounded operand where it lies.
+/// Whether squares can read a rounded operand where it lies, and a copy would cost more.
 template <class Left>
-bool suits_squares(const Left& left) {
+bool suits_squares(const Left& left, int64_t columns) {
   const Grid::Axis run = left.depth.inner();
-  return run.step == 1 && run.extent % square_side == 0 &&
-         square_side * left.rows.inner().step <= overhang;
+  const auto [count, step] = left.rows.inner();
+  if (run.step != 1 || run.extent % square_side != 0 || step < 1 || square_side * step > overhang) {
+    return false;
+  }
+  const int64_t next = left.rows.is_line() ? 0 : left.rows.offset(count);
+  const int64_t pitch = next > 0 && next % step == 0 ? next / step : count + square_side;
+  return squares_waste(count, pitch) * static_cast<double>(divide_up(columns, square_side)) <= 1;
 }
 
 }  // namespace
@@ -74,7 +80,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   const bool rounds = c.rounds();
   const bool in_squares = rounds && bf16_kernels()->takes_squares;
   // Operands are copied as they are rounded, the left once for each block of columns.
-  const bool reads_words = c.left.is_rounded && (!in_squares || suits_squares(c.left));
+  const bool reads_words = c.left.is_rounded && (!in_squares || suits_squares(c.left, c.columns));
   const bool copies_words = rounds && !reads_words;
   const int64_t panel_width = in_squares
                                   ? std::min(round_up(c.columns, square_side), 2 * square_side)

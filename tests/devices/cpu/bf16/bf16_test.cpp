@@ -4,7 +4,8 @@
 #include <csignal>
 
 #include "core/tensor_access.h"
-#include "devices/cpu/bf16/instructions.h"
+#include "devices/cpu/bf16/words.h"
+#include "devices/cpu/conv/padded.h"
 #include "tests/devices/cpu/bf16/bf16_twin.h"
 #include "tests/devices/cpu/product_cases.h"
 
@@ -12,6 +13,7 @@ namespace spool::testing {
 namespace {
 
 constexpr Precision bf16 = Precision::bf16;
+constexpr float rounds_to_infinity = 0x1.FFp127F;
 
 Tensor rounded_to_bf16(const Tensor& x) { return cast(cast(x, DType::bf16), x.dtype()); }
 
@@ -153,6 +155,37 @@ TEST_CASE("images that are rounded beforehand give the same results") {
   }
 }
 
+TEST_CASE("images are rounded beforehand if their terms pair up, and read in place if they suit") {
+  using namespace cpu::product;
+  const auto interleaved = [](kernels::ConvPass pass, int64_t batch, int64_t channels,
+                              int64_t side) {
+    kernels::Conv conv = same_conv(pass, batch, 5, channels, 7, side, side);
+    conv.precision = bf16;
+    return ImageRounding::of(conv).value_or(ImageRounding{}).interleaved;
+  };
+  const auto is_copied = [](int64_t width, int64_t words) {
+    const Contraction<float> product = {
+        .count = 1,
+        .columns = 64,
+        .left = {nullptr, {{9, (width + 3) * words}, {width, words}}, {{words, 1}}, 0, true},
+        .right = {nullptr, {{2 * words, 64}}, 1, 0},
+        .result = {nullptr, {{9 * width, 64}}, 0},
+        .precision = bf16};
+    return choose_blocking(product, *tile_kernels<float>()).copies_words;
+  };
+  for_each_bf16_kernel([&] {
+    const bool has_squares = bf16_kernels()->takes_squares;
+    CHECK(interleaved(kernels::ConvPass::forward, 1, 6, 3) == 1);
+    CHECK(interleaved(kernels::ConvPass::forward, 1, 6, 1) == 0);
+    CHECK(interleaved(kernels::ConvPass::forward, 2, 5, 3) == 0);
+    CHECK(interleaved(kernels::ConvPass::filter_grad, 4, 5, 3) == 2);
+    CHECK(interleaved(kernels::ConvPass::filter_grad, 32, 5, 3) == (has_squares ? 32 : 2));
+    CHECK_FALSE(is_copied(7, 16));
+    CHECK(is_copied(7, 24) == has_squares);
+    CHECK(is_copied(2, 16) == has_squares);
+  });
+}
+
 TEST_CASE("a NaN or an infinity reaches the same results in bf16") {
   std::vector<ProductCase> products;
   for (const int transposed : {0, 1, 2, 3}) {
@@ -164,7 +197,7 @@ TEST_CASE("a NaN or an infinity reaches the same results in bf16") {
   // Rounding by bits alone would make an infinity of this NaN.
   const auto low_nan = detail::same_bits<float>(0x7F800001U);
   for (ProductCase& product : products) {
-    for (const float value : {low_nan, -HUGE_VALF}) {
+    for (const float value : {low_nan, -HUGE_VALF, rounds_to_infinity}) {
       for (Tensor* operand : {&product.a, &product.b}) {
         // The last one lies beside the zero that completes an odd sum.
         plant(*operand, operand->numel() - 1, value);
@@ -180,6 +213,7 @@ TEST_CASE("a cotangent of 0 masks a NaN in bf16") {
   const Tensor clean = random_tensor({1, 2, 3, 17}, 1);
   const Tensor spoilt = clean * 1;
   plant(spoilt, 3, NAN);
+  plant(spoilt, 4, rounds_to_infinity);
   const Tensor dy = random_tensor({1, 2, 3, 19}, 2);
   for (int i = 0; i < 19; ++i) plant(dy, i, 0);
   const Tensor weight = random_tensor({17, 19}, 3);
