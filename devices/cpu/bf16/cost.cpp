@@ -28,7 +28,7 @@ double bf16_time_share(const ProductShape& shape) {
     terms *= ratio(round_up(rows, square_side), rows);
     if (left_is_transposed) left *= 2;
   } else if (columns <= lanes) {
-    terms *= 1.5;  // The narrowest tile has too few sums to hide the instruction's latency.
+    terms *= 1.35;  // The narrowest tile has too few sums to hide the instruction's latency.
   }
   if (left_uses) {
     // Copying words takes about as long as making them, and a pass of its own twice as long.

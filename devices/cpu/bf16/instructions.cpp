@@ -101,7 +101,7 @@ const product::Bf16Kernels* native_bf16_kernels() {
   static constexpr product::Bf16Kernels amx = square_kernels_of<Amx, Avx512Bf16>({0.16, 1.7, 0.7});
   // A gain has been measured on AMD's CPUs alone; Intel's issue this instruction less often.
   static const product::Bf16Kernels avx512 =
-      bf16_kernels_of<Avx512Bf16>({__builtin_cpu_is("amd") ? 0.55 : 1, 1.1, 0.45});
+      bf16_kernels_of<Avx512Bf16>({__builtin_cpu_is("amd") ? 0.55 : 1, 1.15, 0.45});
   static const product::Bf16Kernels* const best = !__builtin_cpu_supports("avx512bf16") ? nullptr
                                                   : may_use_amx()                       ? &amx
                                                                                         : &avx512;
