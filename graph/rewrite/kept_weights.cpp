@@ -1,11 +1,12 @@
 #include "graph/rewrite/kept_weights.h"
 
+#include <atomic>
+#include <cmath>
 #include <functional>
 #include <map>
 
 #include "core/elements.h"
 #include "devices/cpu/parallel.h"
-#include "graph/rewrite/norm_parts.h"
 
 namespace spool::graph {
 namespace {
@@ -19,18 +20,24 @@ Tensor scaled_weights(const Tensor& weights, const std::vector<double>& gains) {
   if (gains.empty()) return {};
   Tensor scaled = TensorAccess::allocate(weights.shape(), weights.dtype());
   const auto width = std::ssize(gains);
+  std::atomic<bool> is_finite = true;
   detail::visit_float(weights.dtype(), [&]<class T>(T) {
     const std::vector<T> factors(gains.begin(), gains.end());
     const T* const from = weights.values<T>().data();
     T* const to = static_cast<T*>(TensorAccess::writable(scaled));
-    const auto scale_rows = [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin * width; row < end * width; row += width) {
-        for (int64_t i = 0; i < width; ++i) to[row + i] = from[row + i] * factors[i];
-      }
-    };
-    cpu::parallel_for(weights.numel() / width, cpu::grain_for(width), scale_rows);
+    cpu::parallel_for(weights.numel() / width, cpu::grain_for(width),
+                      [&](int64_t begin, int64_t end) {
+                        int spoilt = 0;
+                        for (int64_t row = begin * width; row < end * width; row += width) {
+                          for (int64_t i = 0; i < width; ++i) {
+                            to[row + i] = from[row + i] * factors[i];
+                            spoilt |= !std::isfinite(to[row + i]);
+                          }
+                        }
+                        if (spoilt) is_finite = false;
+                      });
   });
-  return is_all_finite(scaled) ? scaled : Tensor();
+  return is_finite ? scaled : Tensor();
 }
 
 }  // namespace

@@ -241,7 +241,7 @@ class Worker {
             left.depth.inner().step};
   }
 
-  /// A rounded block is read whole before its tiles start, so they fetch the next one.
+  /// In bf16, a block may be read whole before its tiles start, so they fetch the next one.
   Region<T> next_rounded(const T* data, Span rows, Span depth, Span next) const {
     const auto& left = job_.whole.left;
     if (next.count == 0) {

@@ -21,8 +21,8 @@ struct Contraction {
     Grid rows;
     Grid depth;
     int64_t stride;
-    bool is_rounded =
-        false;  ///< It holds the words of bf16/instructions.h, and so has half the depth.
+    /// It holds the words of bf16/instructions.h, and so has half the depth.
+    bool is_rounded = false;
   };
   struct Right {
     const T* data;
