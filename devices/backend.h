@@ -57,9 +57,11 @@ using PointerToOneOf = std::variant<const Descriptors*...>;
 using Kernel = PointerToOneOf<void SPOOL_KERNEL_TYPES(SPOOL_ROW)>;
 #undef SPOOL_ROW
 
-/// The descriptors of devices/shortcuts.h.
+/// The descriptors of devices/shortcuts.h and devices/sequence.
 using Shortcut = std::variant<const struct NormalizeRows*, const struct NormalizeRowsGrad*,
-                              const struct SumOfProducts*>;
+                              const struct SumOfProducts*, const struct Recurrence*,
+                              const struct RecurrenceGrad*, const struct Attention*,
+                              const struct AttentionGrad*>;
 
 /// Names the code that ran a kernel, such as "portable" or "winograd". A string literal.
 using Path = const char*;

@@ -80,9 +80,7 @@ WeightPlan filter_plan(int64_t in, int64_t out, const Options& options) {
                      options.bias, out);
 }
 
-Precision precision_of(const Scope& scope) {
-  return detail::NnAccess::state(scope).options.precision;
-}
+using detail::precision_of;
 
 // The op's options that a conv layer's options hold.
 template <class OpOptions, class Options>

@@ -9,6 +9,7 @@
 #include "core/fork_safe_mutex.h"
 #include "core/function_ref.h"
 #include "io/origin.h"
+#include "nn/access.h"
 #include "ops/norm/batch_statistics.h"
 
 namespace spool::detail {
@@ -75,5 +76,9 @@ struct StoreState {
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t, std::less<>> index_by_name_;
 };
+
+inline Precision precision_of(const Scope& scope) {
+  return NnAccess::state(scope).options.precision;
+}
 
 }  // namespace spool::detail

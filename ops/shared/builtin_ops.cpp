@@ -16,7 +16,8 @@ std::vector<std::string> registered_ops() {
                                 index_ops(),       pool_ops(),        conv_ops(),
                                 batch_block_ops(), resize_ops(),      matmul_ops(),
                                 linalg_ops(),      softmax_ops(),     loss_ops(),
-                                batch_norm_ops(),  layer_norm_ops(),  random_ops()}) {
+                                batch_norm_ops(),  layer_norm_ops(),  random_ops(),
+                                sort_ops(),        recurrent_ops(),   attention_ops()}) {
     for (const OpType* type : family) names.emplace_back(type->name);
   }
   const std::vector<std::string> users = user_op_names();

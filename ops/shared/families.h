@@ -19,6 +19,7 @@ OpTypes permute_ops();
 OpTypes slice_ops();
 OpTypes concat_ops();
 OpTypes index_ops();
+OpTypes sort_ops();
 
 // Windows and blocks.
 OpTypes pool_ops();
@@ -34,5 +35,9 @@ OpTypes loss_ops();
 OpTypes batch_norm_ops();
 OpTypes layer_norm_ops();
 OpTypes random_ops();
+
+// Sequences.
+OpTypes recurrent_ops();
+OpTypes attention_ops();
 
 }  // namespace spool::detail

@@ -2,15 +2,18 @@
 #pragma once
 
 #include <spool/arrange.h>
+#include <spool/attention.h>
 #include <spool/block.h>
 #include <spool/checkpoint.h>
 #include <spool/clipping.h>
 #include <spool/compile.h>
 #include <spool/conv.h>
+#include <spool/evaluation.h>
 #include <spool/fill.h>
 #include <spool/gradient_check.h>
 #include <spool/idx.h>
 #include <spool/layers.h>
+#include <spool/lbfgs.h>
 #include <spool/linalg.h>
 #include <spool/loader.h>
 #include <spool/loss.h>
@@ -26,6 +29,7 @@
 #include <spool/profiler.h>
 #include <spool/progress.h>
 #include <spool/random.h>
+#include <spool/recurrent.h>
 #include <spool/reduce.h>
 #include <spool/resize.h>
 #include <spool/runtime.h>
@@ -37,4 +41,5 @@
 #include <spool/tape.h>
 #include <spool/tensor.h>
 #include <spool/transforms.h>
+#include <spool/weight_average.h>
 #include <spool/writable.h>

@@ -1,0 +1,7 @@
+#include "ops/shared/families.h"
+
+namespace spool {
+
+detail::OpTypes detail::recurrent_ops() { return {}; }
+
+}  // namespace spool
