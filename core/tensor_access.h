@@ -27,7 +27,8 @@ struct Storage {
   bool borrowed = false;
   std::atomic<Readiness> readiness = Readiness::ready;
   int32_t number = 0;  ///< What its PendingWork knows it by.
-  /// The owner of borrowed memory, or the PendingWork of a storage that began as pending.
+  /// The owner of borrowed memory, the PendingWork of a storage that began as pending, or what a
+  /// mapped one stands for.
   std::shared_ptr<const void> keeper;
   StorageRef source;  ///< The owner of the memory that such a storage was given.
   /// Anything that was worked out from these values. It goes when they are overwritten.
@@ -37,13 +38,19 @@ struct Storage {
 struct SPOOL_API TensorAccess {
   /// A new tensor on `memory`'s device, to be filled through `writable` before anyone else sees it.
   static Tensor allocate(const Shape& shape, DType dtype, Memory& memory = host_memory());
+  /// One whose storage has no data yet.
+  static Tensor without_memory(const Shape& shape, DType dtype, Memory& memory);
   /// A CPU tensor that `work` will give values by `fulfil`. Its copies and views get them too.
   static Tensor pending(const Shape& shape, DType dtype, std::shared_ptr<PendingWork> work);
   static void fulfil(const Tensor& x, const Tensor& values) noexcept;
   static bool is_ready(const Tensor& x) {
     return x.storage_.get()->readiness.load(std::memory_order_acquire) == Readiness::ready;
   }
-  /// Has a pending tensor computed, and throws for a lost one.
+  static bool is_mapped(const Tensor& x) {
+    return x.defined() &&
+           x.storage_.get()->readiness.load(std::memory_order_relaxed) == Readiness::mapped;
+  }
+  /// Has a pending tensor computed, and throws for a lost or mapped one.
   static void wait_for(const Tensor& x) {
     if (!is_ready(x)) [[unlikely]]
       finish_work_of(x);
@@ -92,6 +99,9 @@ struct SPOOL_API TensorAccess {
   /// Copies share it, and a new identity clears it to 0.
   static uint64_t stamp(const Tensor& x) { return x.stamp_; }
   static void set_stamp(Tensor& x, uint64_t stamp) { x.stamp_ = stamp; }
+  /// What jvp has given it. Copies share that too, and a new identity drops it.
+  static const std::shared_ptr<Tangent>& tangent(const Tensor& x) { return x.tangent_; }
+  static std::shared_ptr<Tangent>& tangent(Tensor& x) { return x.tangent_; }
 
   /// An undefined tensor that remembers `x`'s spec and identity but keeps no memory alive.
   static Tensor without_values(const Tensor& x) {
@@ -103,7 +113,6 @@ struct SPOOL_API TensorAccess {
   static const TensorSpec& remembered_spec(const Tensor& x) { return x.spec_; }
 
  private:
-  static Tensor without_memory(const Shape& shape, DType dtype, Memory& memory);
   static void finish_work_of(const Tensor& x);
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "autograd/op/mapping.h"
 #include "autograd/op/registry.h"
 #include "autograd/op/views.h"
 #include "autograd/tape/recording.h"
@@ -137,6 +138,7 @@ void run_as_forward(const OpCall& call, FunctionRef<void()> work) {
     const ScopedValue unrecorded(state.paused_through, state.next_serial());
     const ScopedValue unobserved(state.observer, nullptr);
     const ScopedValue unqueued(state.queue, nullptr);
+    const ScopedValue unmapped(state.mapping, nullptr);
     work();
   };
   if (state.observer) {
@@ -185,14 +187,24 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
       for (const Tensor& x : inputs) recording.admit(x);
     });
   }
-  if (!state.queue || !state.queue->accept(type, op, inputs, specs, outputs)) {
+  const Mapping* const mapping = Mapping::of(inputs);
+  if (mapping) {
+    mapping->run(type, op, inputs, specs, outputs,
+                 unsaved_overwritable_inputs(state, type, op, inputs));
+  } else if (!state.queue || !state.queue->accept(type, op, inputs, specs, outputs)) {
     Forward call = ForwardAccess::make(type, inputs, specs, outputs,
                                        unsaved_overwritable_inputs(state, type, op, inputs));
     ForwardAccess::run(op, call);
   }
   if (is_stamped) stamp_outputs(state, inputs, outputs);
-  for_each_visible(state,
-                   [&](Recording& recording) { recording.record(type, op, inputs, outputs); });
+  const uint64_t unseen_through = std::max(state.paused_through, mapping ? mapping->serial() : 0);
+  // Outermost first, since jvp computes with the outputs as soon as it sees them.
+  const auto record_from = [&](const auto& self, Recording* recording) -> void {
+    if (!recording || recording->serial() <= unseen_through) return;
+    self(self, recording->enclosing());
+    recording->record(type, op, inputs, outputs);
+  };
+  record_from(record_from, state.innermost);
 }
 
 }  // namespace detail

@@ -12,6 +12,7 @@ namespace {
 
 struct IdentityOp : NoAttributes {
   static constexpr const char* name = "identity";
+  static constexpr bool is_linear = true;
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
   void view(const Views& call) const { call.declare(0, call.inputs[0]); }

@@ -8,6 +8,7 @@
 namespace spool::detail {
 
 class Journal;
+class Mapping;
 class OpObserver;
 class OpQueue;
 class Recording;
@@ -19,6 +20,7 @@ struct ThreadState {
   OpObserver* observer = nullptr;
   OpQueue* queue = nullptr;
   Journal* journal = nullptr;
+  Mapping* mapping = nullptr;         ///< The open calls of vmap, linked outwards.
   const char* backward_of = nullptr;  ///< The op whose gradient rule is running.
   uint64_t reader_call = 0;           ///< A serial for the running call of a loader's reader, or 0.
 

@@ -2,6 +2,7 @@
 
 #include <spool/parameter.h>
 
+#include "autograd/op/mapping.h"
 #include "autograd/tape/shared_state.h"
 
 namespace spool::detail {
@@ -13,6 +14,8 @@ struct ParameterState {
   bool frozen = false;
   /// Which call of a loader's reader made it, or 0.
   uint64_t made_in_reader = this_thread().reader_call;
+  /// The same for calls of vmap.
+  uint64_t made_in_mapping = this_thread().mapping ? this_thread().mapping->id() : 0;
   StateMutex mutex = {};
 
   /// Takes a value of the same spec, under an identity of its own.

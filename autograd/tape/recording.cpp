@@ -4,6 +4,7 @@
 #include <bit>
 #include <memory>
 
+#include "autograd/op/mapping.h"
 #include "autograd/op/primitives.h"
 #include "autograd/tape/elision.h"
 #include "core/fail.h"
@@ -43,7 +44,16 @@ void Recording::close() {
   withdraw_tape(serial_);
 }
 
+void Recording::require_within_reach(const Tensor& x) const {
+  if (const Mapping* mapping = Mapping::of({&x, 1}); mapping && mapping->serial() > serial_) {
+    fail("vmap",
+         "a tape from outside its function cannot watch or differentiate what it maps; make the "
+         "tape inside, or use the function's result");
+  }
+}
+
 Tensor Recording::watch(const Tensor& x) {
+  require_within_reach(x);
   Tensor alias = identity(x);
   if (tracks(alias) && !elision()) nodes_.back().is_watch = true;
   track(alias);
@@ -111,8 +121,13 @@ void Recording::record(const OpType& type, const void* op, Inputs inputs,
   if (elision()) {
     report_uses(inputs);
     track_outputs(outputs, !elision()->lends_to_threads());
-    return;
+  } else {
+    append(type, op, inputs, outputs, wanted);
   }
+}
+
+void Recording::append(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs,
+                       uint64_t wanted) {
   const SavePlan save(type, op, wanted);
 
   // All that can throw comes first, so that a node is whole or absent.
@@ -125,9 +140,7 @@ void Recording::record(const OpType& type, const void* op, Inputs inputs,
   type.copy(node.op, op);
 
   Edge* edge = node.edges;
-  const auto connect = [&](const Tensor& x, bool saved) {
-    new (edge++) Edge{saved ? x : TensorAccess::without_values(x), slot_of(x)};
-  };
+  const auto connect = [&](const Tensor& x, bool saved) { new (edge++) Edge(edge_to(x, saved)); };
   for (int i = 0; i < node.input_count; ++i) connect(inputs[i], save.keeps_input(i));
   for (int i = 0; i < node.output_count; ++i) connect(outputs[i], save.keeps_output(i));
   nodes_.push_back(node);

@@ -63,7 +63,7 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
  public:
   /// Opens it on this thread, tracking the parameter values with these identities.
   explicit Recording(std::vector<uint64_t> parameter_ids = {});
-  ~Recording();
+  virtual ~Recording();
 
   /// Stops recording, and keeps the nodes.
   void close();
@@ -75,6 +75,8 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   int64_t slot_of(const Tensor& x) const { return slot_of(TensorAccess::id(x)); }
   bool tracks(const Tensor& x) const { return slot_of(x) != no_slot; }
 
+  /// Refuses a tensor of a vmap that began later, since this sees only the ops on its examples.
+  void require_within_reach(const Tensor& x) const;
   /// Tracks `x` and all its copies.
   void track(const Tensor& x) { slots_.insert(TensorAccess::id(x)); }
   /// Tracks and returns an alias of `x`.
@@ -113,6 +115,16 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   /// Tells that elision which of `tensors` were tracked before it began.
   void report_uses(Inputs tensors) const;
 
+ protected:
+  /// What `record` does with such an op, outside an elision.
+  virtual void append(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs,
+                      uint64_t wanted);
+  Edge edge_to(const Tensor& x, bool saved) const {
+    return {saved ? x : TensorAccess::without_values(x), slot_of(x)};
+  }
+  /// Other threads then refuse `x` while this is open.
+  void bind(Tensor& x) const;
+
  private:
   struct Elided {
     Elision* elision;
@@ -120,8 +132,6 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   };
 
   void admit_missed(const Tensor& x);
-  /// Other threads then refuse `x` while this is open.
-  void bind(Tensor& x) const;
   void track_outputs(std::span<Tensor> outputs, bool bound_to_thread);
 
   uint64_t serial_;

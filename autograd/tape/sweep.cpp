@@ -84,11 +84,26 @@ void add_to(Tensor& total, Tensor&& value) {
 
 }  // namespace
 
-Sweep::Sweep(Recording& recording, const Recording* linear_for)
+Sweep::Sweep(Recording& recording, const Recording* linear_for, int64_t slots)
     : recording_(recording),
       linear_for_(linear_for),
-      gradients_(recording.slot_count(), tape_memory()),
-      terms_(recording.slot_count(), tape_memory()) {}
+      gradients_(slots, tape_memory()),
+      terms_(slots, tape_memory()) {}
+
+std::vector<Tensor> Sweep::apply_rule(Recording& recording, const OpType& type, const void* op,
+                                      std::span<Edge> edges, std::vector<Tensor> cotangents,
+                                      const Recording* linear_for) {
+  for (Edge& edge : edges) {
+    if (edge.slot != no_slot) edge.slot = &edge - edges.data();
+  }
+  const auto outputs = static_cast<int>(cotangents.size());
+  const int inputs = static_cast<int>(edges.size()) - outputs;
+  Sweep sweep(recording, linear_for, std::ssize(edges));
+  std::ranges::move(cotangents, sweep.gradients_.begin() + inputs);
+  sweep.differentiate({&type, const_cast<void*>(op), edges.data(), inputs, outputs}, false);
+  for (int i = 0; i < inputs; ++i) sweep.settle(i);
+  return {sweep.gradients_.begin(), sweep.gradients_.begin() + inputs};
+}
 
 void Sweep::seed(const char* caller, const Tensor& output, Tensor cotangent) {
   if (!cotangent.defined()) return;
@@ -155,7 +170,7 @@ Tensor Sweep::take_accumulated(Backward& call, int input, const OpType& view) {
   return origin == no_slot ? Tensor() : std::move(sweep.gradients_[origin]);
 }
 
-void Sweep::differentiate(const Node& node) {
+void Sweep::differentiate(const Node& node, bool may_loop) {
   Backward call(node.type->name, *this, node.edges, node.input_count, node.output_count);
   if (!earlier_blocks_.empty()) {
     for (const Edge& edge : node.outputs()) settle(edge.slot);
@@ -172,10 +187,29 @@ void Sweep::differentiate(const Node& node) {
   if (!node.type->backward) {
     fail(node.type->name, "it has no gradient rule; give the op a backward, or detach its inputs");
   }
-  node.type->backward(node.op, call);
+  if (may_loop && this_thread().mapping && !node.type->is_built_in()) {
+    differentiate_mapped(node, call);
+  } else {
+    node.type->backward(node.op, call);
+  }
   for (const Edge& edge : node.outputs()) {
     if (edge.slot != no_slot) gradients_[edge.slot] = Tensor();
   }
+}
+
+void Sweep::differentiate_mapped(const Node& node, Backward& call) {
+  std::vector<Edge> edges(node.edges, node.edges + node.input_count + node.output_count);
+  std::vector<Tensor> arguments(edges.size());
+  std::ranges::transform(edges, arguments.begin(), &Edge::value);
+  for (int i = 0; i < node.output_count; ++i)
+    arguments.push_back(call.has_grad(i) ? call.take_grad(i) : Tensor());
+  const auto rule = [&](const std::vector<Tensor>& given) {
+    for (std::size_t i = 0; i < edges.size(); ++i) edges[i].value = given[i];
+    return apply_rule(recording_, *node.type, node.op, edges,
+                      {given.end() - node.output_count, given.end()}, linear_for_);
+  };
+  std::vector<Tensor> gradients = this_thread().mapping->call_rule(rule, arguments);
+  for (int i = 0; i < node.input_count; ++i) call.add_gradient(i, std::move(gradients[i]));
 }
 
 void Sweep::accumulate(int64_t slot, Tensor&& value) {
@@ -209,8 +243,7 @@ Tensor cotangent_or_one(const char* caller, const Tensor& output, const Tensor& 
   return filled(output.spec(), 1);
 }
 
-void backward_through(Backward& call,
-                      FunctionRef<std::vector<Tensor>(const std::vector<Tensor>&)> plain) {
+void backward_through(Backward& call, TensorsFunction plain) {
   Recording recording;
   std::vector<Tensor> inputs(call.input_count());
   for (int i = 0; i < call.input_count(); ++i) {

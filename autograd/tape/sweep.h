@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "autograd/op/mapping.h"
 #include "autograd/tape/recording.h"
-#include "core/function_ref.h"
 
 namespace spool::detail {
 
@@ -11,7 +11,8 @@ namespace spool::detail {
 class Sweep {
  public:
   /// With `linear_for`, throws if a rule hides its use of a cotangent from that recording.
-  explicit Sweep(Recording& recording, const Recording* linear_for = nullptr);
+  explicit Sweep(Recording& recording, const Recording* linear_for = nullptr)
+      : Sweep(recording, linear_for, recording.slot_count()) {}
 
   /// Gives `output` its cotangent, which must match it. An undefined cotangent adds nothing.
   void seed(const char* caller, const Tensor& output, Tensor cotangent);
@@ -23,6 +24,12 @@ class Sweep {
   Tensor gradient(uint64_t id) const;
   /// The same, with zeros in place of nothing. `leaf` needs no values.
   Tensor gradient_or_zeros(const Tensor& leaf) const;
+
+  /// What one op's rule gives for its inputs, apart from any sweep. An edge's slot says only
+  /// whether it is tracked.
+  static std::vector<Tensor> apply_rule(Recording& recording, const OpType& type, const void* op,
+                                        std::span<Edge> edges, std::vector<Tensor> cotangents,
+                                        const Recording* linear_for);
 
   /// Removes and returns what other uses of an input have added so far, or an undefined tensor, so
   /// that a kernel can add to it. The rule must then include it in `add_gradient`.
@@ -37,7 +44,10 @@ class Sweep {
  private:
   friend class spool::Backward;
 
-  void differentiate(const Node& node);
+  Sweep(Recording& recording, const Recording* linear_for, int64_t slots);
+
+  void differentiate(const Node& node, bool may_loop = true);
+  void differentiate_mapped(const Node& node, Backward& call);
   void accumulate(int64_t slot, Tensor&& value);
   void settle(int64_t slot);
   void finish();
@@ -57,8 +67,7 @@ Tensor cotangent_or_one(const char* caller, const Tensor& output, const Tensor& 
 
 /// A gradient rule by way of a plain decomposition: `plain` maps the op's inputs, all of which must
 /// have been saved, to its outputs with other ops. It is right to any order.
-void backward_through(Backward& call,
-                      FunctionRef<std::vector<Tensor>(const std::vector<Tensor>&)> plain);
+void backward_through(Backward& call, TensorsFunction plain);
 
 /// Passes `call`'s cotangents back from `outputs` through `recording` to `leaves`, which stand for
 /// its inputs.

@@ -1,5 +1,6 @@
 #include <spool/tape.h>
 
+#include "autograd/op/mapping.h"
 #include "autograd/tape/sweep.h"
 #include "core/fail.h"
 
@@ -60,6 +61,7 @@ Gradients Tape::gradient(const Tensor& output, const GradientOptions& options) {
       fail(parameter.name(), "it changed while a tape was watching it; take the gradient first");
     }
   }
+  recording_->require_within_reach(output);
   recording_->admit(output);
   detail::Sweep sweep(*recording_);
   sweep.seed(caller, output, detail::cotangent_or_one(caller, output, options.cotangent));
@@ -95,6 +97,7 @@ bool is_tracked(const Tensor& x) {
   detail::for_each_visible(detail::this_thread(), [&](const detail::Recording& recording) {
     tracked |= !recording.elision() && (recording.tracks(x) || recording.must_admit(x));
   });
+  if (TensorAccess::is_mapped(x)) tracked |= is_tracked(detail::Mapping::examples_of(x));
   return tracked && x.defined();
 }
 

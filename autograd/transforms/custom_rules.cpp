@@ -4,39 +4,61 @@
 
 #include <algorithm>
 
+#include "autograd/op/primitives.h"
 #include "autograd/op/registry.h"
 #include "autograd/op/views.h"
 #include "autograd/tape/elision.h"
 #include "autograd/tape/shared_state.h"
 #include "autograd/tape/sweep.h"
+#include "autograd/transforms/custom_gradient_op.h"
 #include "autograd/transforms/fingerprint.h"
 #include "core/fail.h"
 
 namespace spool {
 namespace detail {
+
+std::vector<TensorSpec> FinishedOutputs::infer(Inputs inputs) const {
+  const Mapping* const of_inputs = Mapping::of(inputs);
+  if (const Mapping* of_outputs = Mapping::of(*outputs);
+      of_outputs && (!of_inputs || of_inputs->serial() < of_outputs->serial())) {
+    fail(CustomGradientOp::name,
+         "vmap maps a result of the function but none of its inputs; pass in what it captures");
+  }
+  std::vector<TensorSpec> specs;
+  specs.reserve(outputs->size());
+  for (const Tensor& y : *outputs) specs.push_back(y.spec());
+  return specs;
+}
+
+void FinishedOutputs::view(const Views& call) const {
+  for (int i = 0; i < std::ssize(*outputs); ++i) call.declare(i, (*outputs)[i]);
+}
+
+void CustomGradientOp::save(Save& call) const {
+  call.all_inputs();
+  for (int i = 0; i < output_count; ++i) call.output(i);
+}
+
+void CustomGradientOp::backward(Backward& call) const {
+  std::vector<Tensor> arguments;
+  arguments.reserve(call.input_count() + 2 * output_count);
+  for (int i = 0; i < call.input_count(); ++i) arguments.push_back(call.input(i));
+  for (int i = 0; i < output_count; ++i) arguments.push_back(call.output(i));
+  for (int i = 0; i < output_count; ++i) {
+    arguments.push_back(is_floating(call.output(i).dtype()) ? call.take_grad(i) : Tensor());
+  }
+  const Mapping* const mapping = this_thread().mapping;
+  std::vector<Tensor> gradients = mapping ? mapping->call_rule(rule, arguments) : rule(arguments);
+  if (std::ssize(gradients) != call.input_count()) {
+    fail(name, "the rule gave {} gradients for {} inputs", gradients.size(), call.input_count());
+  }
+  for (int i = 0; i < call.input_count(); ++i) call.add_gradient(i, std::move(gradients[i]));
+}
+
 namespace {
 
-/// The forward half of an op whose outputs exist before it is applied.
-struct FinishedOutputs {
-  const std::vector<Tensor>* outputs;  ///< Valid during apply_op only.
-
-  /// None: the rest of such an op serves its gradient alone.
-  static void list_attributes(const FinishedOutputs& /*op*/, Attributes& /*list*/) {}
-
-  std::vector<TensorSpec> infer(Inputs /*inputs*/) const {
-    std::vector<TensorSpec> specs;
-    specs.reserve(outputs->size());
-    for (const Tensor& y : *outputs) specs.push_back(y.spec());
-    return specs;
-  }
-
-  void view(const Views& call) const {
-    for (int i = 0; i < std::ssize(*outputs); ++i) call.declare(i, (*outputs)[i]);
-  }
-};
-
-/// Applies such an op. Its results stay stamped, as a captured parameter is no input of it on a
-/// thread where no tape watches that parameter.
+/// Applies an op of FinishedOutputs. Its results stay stamped, as a captured parameter is no input
+/// of it on a thread where no tape watches that parameter.
 template <class Op>
 std::vector<Tensor> apply_finished(const Op& op, const std::vector<Tensor>& inputs, bool lends) {
   std::vector<Tensor> results = apply_op(op, inputs);
@@ -47,32 +69,6 @@ std::vector<Tensor> apply_finished(const Op& op, const std::vector<Tensor>& inpu
   }
   return results;
 }
-
-struct CustomGradientOp : FinishedOutputs {
-  static constexpr const char* name = "custom_gradient";
-  Function rule;
-  int output_count;
-
-  void save(Save& call) const {
-    call.all_inputs();
-    for (int i = 0; i < output_count; ++i) call.output(i);
-  }
-
-  void backward(Backward& call) const {
-    std::vector<Tensor> arguments;
-    arguments.reserve(call.input_count() + 2 * output_count);
-    for (int i = 0; i < call.input_count(); ++i) arguments.push_back(call.input(i));
-    for (int i = 0; i < output_count; ++i) arguments.push_back(call.output(i));
-    for (int i = 0; i < output_count; ++i) {
-      arguments.push_back(is_floating(call.output(i).dtype()) ? call.take_grad(i) : Tensor());
-    }
-    std::vector<Tensor> gradients = rule(arguments);
-    if (std::ssize(gradients) != call.input_count()) {
-      fail(name, "the rule gave {} gradients for {} inputs", gradients.size(), call.input_count());
-    }
-    for (int i = 0; i < call.input_count(); ++i) call.add_gradient(i, std::move(gradients[i]));
-  }
-};
 
 /// Its inputs are the tracked tensors that the function used, whether passed or captured.
 struct RecomputeOp : FinishedOutputs {
@@ -95,6 +91,7 @@ struct RecomputeOp : FinishedOutputs {
     recording.repeat_from(Sweep::recording_of(call));
     const std::vector<Tensor> again = [&] {
       const Journal replay(first_states);
+      const ScopedValue as_at_first(this_thread().mapping, nullptr);
       return f(arguments);
     }();
     constexpr const char* complaint =
@@ -142,6 +139,10 @@ Function custom_gradient(const Function& f, const Function& gradient) {
       stand_ins.reserve(inputs.size());
       for (const Tensor& x : inputs) stand_ins.push_back(elision.stand_in(x));
       outputs = f(stand_ins);
+      for (Tensor& y : outputs) {
+        // Tapes outside a vmap see a use only in an op.
+        if (detail::TensorAccess::is_mapped(y)) y = detail::identity(y);
+      }
       elision.note_returned(outputs);
       if (!elision.uses().empty()) {
         detail::fail("custom_gradient",
@@ -158,6 +159,8 @@ Function custom_gradient(const Function& f, const Function& gradient) {
 
 Function recompute(const Function& f) {
   return [f](const std::vector<Tensor>& inputs) {
+    // A tape outside the vmap could not run it again.
+    if (detail::this_thread().mapping) return f(inputs);
     std::vector<Tensor> outputs;
     std::vector<Tensor> used;
     detail::RecomputeOp op{{&outputs}, f, inputs};

@@ -7,7 +7,12 @@
 
 namespace spool::detail {
 
-enum class Readiness : uint8_t { ready, pending, lost };
+/// A mapped tensor is one example of many inside vmap, and never has values.
+enum class Readiness : uint8_t { ready, pending, lost, mapped };
+
+struct MappedValuesRead : Error {
+  using Error::Error;
+};
 
 /// Work that has been put off. Any thread may have it done.
 class PendingWork {

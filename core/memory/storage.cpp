@@ -31,6 +31,7 @@ void TensorAccess::renew_identity(Tensor& x) {
   x.id_ = next++;
   x.tape_ = 0;
   x.stamp_ = 0;
+  x.tangent_.reset();
 }
 
 Tensor TensorAccess::without_memory(const Shape& shape, DType dtype, Memory& memory) {
@@ -78,6 +79,14 @@ void TensorAccess::finish_work_of(const Tensor& x) {
     static_cast<PendingWork*>(const_cast<void*>(storage.keeper.get()))->finish("a value was read");
   }
   if (is_ready(x)) return;
+  if (is_mapped(x)) {
+    throw MappedValuesRead(
+        "vmap",
+        fmt::format("this {} differs from one example to the next, so it cannot be read or "
+                    "kept in a parameter; return it from the function, choose with `where`, "
+                    "and run batch norms in Mode::eval",
+                    x.spec_));
+  }
   fail("tensor", "this {} has no values: the compiled call that was to compute them failed",
        x.spec_);
 }

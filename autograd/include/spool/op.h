@@ -26,6 +26,7 @@ class KeptForms;
 namespace detail {
 class Attributes;
 struct Edge;
+class Examples;
 struct ForwardAccess;
 struct OpType;
 struct RowRule;
@@ -164,6 +165,7 @@ struct OpType {
   unsigned overwritable_inputs = 0;
   bool updates_in_place = false;  ///< Each output may take over the input of the same index.
   bool cannot_wait = false;       ///< It may throw as it runs, or other processes wait for it.
+  bool is_linear = false;  ///< In its floating inputs together, so it maps their tangents too.
   bool registered = false;
   void (*copy)(void* place, const void* op) = nullptr;
   void (*destroy)(void* op) = nullptr;
@@ -174,6 +176,7 @@ struct OpType {
   void (*backward)(const void* op, Backward& call) = nullptr;
   void (*list_attributes)(const void* op, Attributes& list) = nullptr;
   RowRule (*row_rule)(const void* op, Inputs inputs) = nullptr;
+  void (*batch)(const void* op, Examples& call) = nullptr;
   /// Stands in for a NanDetector's own check, and sees the inputs as they were.
   void (*require_finite)(const void* op, Inputs inputs, Inputs outputs) = nullptr;
 
@@ -209,6 +212,9 @@ constexpr OpType make_op_type() {
       return static_cast<const Op*>(op)->row_rule(inputs);
     };
   }
+  if constexpr (built_in && requires { &Op::batch; }) {
+    type.batch = [](const void* op, Examples& call) { static_cast<const Op*>(op)->batch(call); };
+  }
   if constexpr (built_in && requires { &Op::require_finite; }) {
     type.require_finite = [](const void* op, Inputs inputs, Inputs outputs) {
       static_cast<const Op*>(op)->require_finite(inputs, outputs);
@@ -217,6 +223,7 @@ constexpr OpType make_op_type() {
   if constexpr (built_in) {
     type.updates_in_place = requires { Op::updates_in_place; };
     type.cannot_wait = requires { Op::cannot_wait; };
+    type.is_linear = requires { Op::is_linear; };
     type.registered = true;
     type.list_attributes = [](const void* op, Attributes& list) {
       Op::list_attributes(*static_cast<const Op*>(op), list);

@@ -5,6 +5,7 @@
 #include <spool/shape.h>
 
 #include <iosfwd>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -26,6 +27,7 @@ std::string to_string(const TensorSpec& spec);
 namespace detail {
 
 struct Storage;
+struct Tangent;
 struct TensorAccess;
 void retain(Storage* storage) noexcept;
 void release(Storage* storage) noexcept;
@@ -118,6 +120,7 @@ class Tensor {
   uint64_t id_ = 0;
   uint64_t tape_ = 0;
   uint64_t stamp_ = 0;
+  std::shared_ptr<detail::Tangent> tangent_;
 };
 
 namespace detail {
