@@ -201,6 +201,7 @@ void run_op(const OpType& type, const void* op, Inputs inputs, std::span<const T
   // Outermost first, since jvp computes with the outputs as soon as it sees them.
   const auto record_from = [&](const auto& self, Recording* recording) -> void {
     if (!recording || recording->serial() <= unseen_through) return;
+    recording->expect(inputs, outputs);
     self(self, recording->enclosing());
     recording->record(type, op, inputs, outputs);
   };

@@ -43,6 +43,7 @@ namespace detail {
 
 // With an identity for each value, tapes never confuse two parameters.
 void ParameterState::set(Tensor new_value) {
+  if (TensorAccess::is_mapped(new_value)) TensorAccess::wait_for(new_value);  // It throws.
   value = detach(std::move(new_value));
   TensorAccess::set_stamp(value, parameter_stamp);
 }

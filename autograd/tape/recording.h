@@ -67,12 +67,17 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
 
   /// Stops recording, and keeps the nodes.
   void close();
+  /// False for the recording of a jvp.
+  virtual bool keeps_nodes() const { return true; }
   bool is_open() const { return open_; }
   uint64_t serial() const { return serial_; }
 
   int64_t slot_count() const { return slots_.size(); }
   int64_t slot_of(uint64_t id) const { return slots_.find(id); }
-  int64_t slot_of(const Tensor& x) const { return slot_of(TensorAccess::id(x)); }
+  /// For a jvp, all that has a tangent shares slot 0, so that nothing grows.
+  int64_t slot_of(const Tensor& x) const {
+    return TensorAccess::tangent(x) && has_tangent(x) ? 0 : slot_of(TensorAccess::id(x));
+  }
   bool tracks(const Tensor& x) const { return slot_of(x) != no_slot; }
 
   /// Refuses a tensor of a vmap that began later, since this sees only the ops on its examples.
@@ -99,6 +104,8 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
     if (must_admit(x)) admit_missed(x);
   }
 
+  /// Call this on every recording before `record` on any, since they may save the outputs.
+  virtual void expect(Inputs /*inputs*/, std::span<Tensor> /*outputs*/) const {}
   /// Appends a node if any input is tracked and any output is floating.
   void record(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs);
   /// Which inputs are tracked, as bits for SavePlan.
@@ -116,6 +123,7 @@ class Recording : public ThreadLink<Recording, &ThreadState::innermost> {
   void report_uses(Inputs tensors) const;
 
  protected:
+  virtual bool has_tangent(const Tensor& /*x*/) const { return false; }
   /// What `record` does with such an op, outside an elision.
   virtual void append(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs,
                       uint64_t wanted);

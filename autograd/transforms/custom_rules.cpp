@@ -22,7 +22,8 @@ std::vector<TensorSpec> FinishedOutputs::infer(Inputs inputs) const {
   if (const Mapping* of_outputs = Mapping::of(*outputs);
       of_outputs && (!of_inputs || of_inputs->serial() < of_outputs->serial())) {
     fail(CustomGradientOp::name,
-         "vmap maps a result of the function but none of its inputs; pass in what it captures");
+         "vmap maps a result of the function but none of its inputs, so a gradient would be lost; "
+         "pass in what it captures");
   }
   std::vector<TensorSpec> specs;
   specs.reserve(outputs->size());
@@ -123,6 +124,13 @@ struct RecomputeOp : FinishedOutputs {
   }
 };
 
+/// A tape outside a vmap could not run the function again, and jvp would have to at once.
+bool recompute_gives_way() {
+  bool gives_way = this_thread().mapping != nullptr;
+  for_each_visible(this_thread(), [&](const Recording& open) { gives_way |= !open.keeps_nodes(); });
+  return gives_way;
+}
+
 }  // namespace
 
 OpTypes custom_rule_ops() { return op_types<CustomGradientOp, RecomputeOp>(); }
@@ -159,8 +167,7 @@ Function custom_gradient(const Function& f, const Function& gradient) {
 
 Function recompute(const Function& f) {
   return [f](const std::vector<Tensor>& inputs) {
-    // A tape outside the vmap could not run it again.
-    if (detail::this_thread().mapping) return f(inputs);
+    if (detail::recompute_gives_way()) return f(inputs);
     std::vector<Tensor> outputs;
     std::vector<Tensor> used;
     detail::RecomputeOp op{{&outputs}, f, inputs};

@@ -1,95 +1,151 @@
 // jvp. Each op's tangents are computed as soon as its outputs are, and live as long as those do.
 #include <spool/transforms.h>
 
-#include <algorithm>
 #include <exception>
 
 #include "autograd/op/primitives.h"
 #include "autograd/tape/sweep.h"
 #include "autograd/transforms/custom_gradient_op.h"
 #include "core/fail.h"
+#include "devices/backend.h"
 
 namespace spool {
 namespace detail {
 
-/// What a tensor carries for one call of jvp.
+/// What a tensor carries for one call of jvp. With no value and no failure, it is zero.
 struct Tangent {
   uint64_t pass;
-  Tensor value;
+  std::shared_ptr<Tangent> next;  ///< That of another call.
+  Tensor value = {};
   /// Why there is no value. That is an error only if a result depends on it.
-  std::exception_ptr failure;
-  std::shared_ptr<Tangent> outer;  ///< That of an enclosing call.
+  std::exception_ptr failure = {};
 };
 
 namespace {
+
+/// A mapping of no examples, whose tensors are shapes alone, and whose ops cost nothing.
+class Unevaluated final : public Mapping {
+ public:
+  Unevaluated() : Mapping(0) {}
+
+  Tensor like(const TensorSpec& spec) const {
+    return wrap(TensorAccess::without_memory(0, spec.dtype, kernels::backend(spec.device).memory()),
+                spec.shape);
+  }
+
+  void run(const OpType& /*type*/, const void* /*op*/, Inputs /*inputs*/,
+           std::span<const TensorSpec> specs, std::span<Tensor> outputs,
+           unsigned /*overwritable*/) const override {
+    for (std::size_t i = 0; i < specs.size(); ++i) outputs[i] = like(specs[i]);
+  }
+  std::vector<Tensor> call_rule(TensorsFunction rule,
+                                const std::vector<Tensor>& arguments) const override {
+    return rule(arguments);
+  }
+};
+
+bool has_users_rule(const OpType& type) {
+  return !type.is_built_in() || &type == &op_type<CustomGradientOp>;
+}
 
 /// A recording that keeps no nodes. As one, it knows what depends on the inputs, and what it has
 /// missed.
 class ForwardPass final : public Recording {
  public:
-  void attach(Tensor& x, Tensor tangent, const std::exception_ptr& failure = {}) {
-    track(x);
-    bind(x);
-    auto& carried = TensorAccess::tangent(x);
-    carried = std::make_shared<Tangent>(Tangent{serial(), std::move(tangent), failure, carried});
+  ForwardPass() { track(Tensor()); }  // This takes slot 0.
+
+  bool keeps_nodes() const override { return false; }
+
+  Tensor with_tangent(const Tensor& x, const Tensor& tangent) const {
+    Tensor alias = identity(x);
+    add_tangent(alias).value = tangent;
+    bind(alias);
+    return alias;
   }
 
-  /// Takes the tangent off a result.
-  Tensor detach_tangent(Tensor& y) {
-    require_within_reach(y);
-    admit(y);
-    if (!tracks(y)) return filled(y.spec(), 0);
-    Tangent tangent = tangent_of(y);
-    if (tangent.failure) std::rethrow_exception(tangent.failure);
-    TensorAccess::tangent(y) = tangent.outer;
-    return tangent.value;
+  /// Takes the tangents off the results.
+  std::vector<Tensor> take_tangents(Inputs results) {
+    std::vector<Tensor> tangents;
+    for (const Tensor& y : results) {
+      require_within_reach(y);
+      admit(y);
+      if (const std::exception_ptr failure = failure_of(y)) std::rethrow_exception(failure);
+      tangents.push_back(has_tangent(y) ? find(y)->value : filled(y.spec(), 0));
+    }
+    for (const Tensor& y : results) {
+      if (has_tangent(y)) find(y)->value = {};
+    }
+    return tangents;
   }
 
  private:
-  /// For a tensor that this tracks. With `is_last_use`, the value may be moved out of it.
-  Tangent tangent_of(const Tensor& x, bool is_last_use = false) const {
-    for (const auto* at = &TensorAccess::tangent(x); *at; at = &(*at)->outer) {
-      is_last_use &= at->use_count() == 1;
-      if ((*at)->pass == serial()) return is_last_use ? std::move(**at) : **at;
+  Tangent& add_tangent(Tensor& x) const {
+    auto& first = TensorAccess::tangent(x);
+    first = std::make_shared<Tangent>(Tangent{serial(), first});
+    return *first;
+  }
+
+  Tangent* find(const Tensor& x) const {
+    Tangent* tangent = TensorAccess::tangent(x).get();
+    while (tangent && tangent->pass != serial()) tangent = tangent->next.get();
+    return tangent;
+  }
+
+  bool has_tangent(const Tensor& x) const override {
+    const Tangent* const tangent = find(x);
+    return tangent && (tangent->value.defined() || tangent->failure);
+  }
+
+  std::exception_ptr failure_of(const Tensor& x) const try {
+    if (has_tangent(x)) return find(x)->failure;
+    const int64_t slot = slot_of(x);
+    for (const Gap& gap : gaps()) {
+      if (gap.begin <= slot && slot < gap.end) throw_lost_gradient(gap);
     }
-    try {
-      const int64_t slot = slot_of(x);
-      for (const Gap& gap : gaps()) {
-        if (gap.begin <= slot && slot < gap.end) throw_lost_gradient(gap);
-      }
-      fail("jvp",
-           "its function takes the gradient of a tape from outside it; make the tape inside");
-    } catch (const Error&) {
-      return {serial(), {}, std::current_exception(), {}};
+    return {};
+  } catch (const Error&) {
+    return std::current_exception();
+  }
+
+  void expect(Inputs inputs, std::span<Tensor> outputs) const override {
+    if (tracked_bits(inputs) == 0) return;
+    for (Tensor& y : outputs) {
+      if (is_floating(y.dtype())) add_tangent(y);
     }
   }
 
   void append(const OpType& type, const void* op, Inputs inputs, std::span<Tensor> outputs,
               uint64_t wanted) override {
-    const bool is_last_to_see = this_thread().innermost == this;
     std::vector<Tensor> tangents(inputs.size());
     std::exception_ptr failure;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!tracks(inputs[i])) continue;
-      Tangent tangent = tangent_of(inputs[i], type.is_linear && is_last_to_see);
-      tangents[i] = std::move(tangent.value);
-      if (tangent.failure) failure = tangent.failure;
+      if (!failure) failure = failure_of(inputs[i]);
+      if (!has_tangent(inputs[i])) continue;
+      Tangent* const tangent = find(inputs[i]);
+      // The op may then overwrite the tangent, as it did the input.
+      const auto& first = TensorAccess::tangent(inputs[i]);
+      const bool is_last_use = type.is_linear && this_thread().innermost == this &&
+                               first.get() == tangent && first.use_count() == 1;
+      tangents[i] = is_last_use ? std::move(tangent->value) : tangent->value;
     }
     std::vector<Tensor> pushed(outputs.size());
-    if (!failure) try {
-        const ScopedValue only_outer(this_thread().innermost, enclosing());
-        if (type.is_linear) {
-          apply_to_tangents(type, op, inputs, outputs, tangents, pushed);
-        } else {
-          transpose_rule(type, op, inputs, outputs, SavePlan(type, op, wanted), tangents, pushed);
-        }
-      } catch (const Error&) {
-        if (type.is_built_in() && &type != &op_type<CustomGradientOp>) throw;
-        failure = std::current_exception();
+    try {
+      const ScopedValue only_outer(this_thread().innermost, enclosing());
+      if (!failure && type.is_linear) {
+        apply_to_tangents(type, op, inputs, outputs, tangents, pushed);
+      } else if (!failure) {
+        transpose_rule(type, op, inputs, outputs, SavePlan(type, op, wanted), tangents, pushed);
       }
+    } catch (const Error&) {
+      if (!has_users_rule(type)) throw;
+      failure = std::current_exception();
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (pushed[i].defined() || (failure && is_floating(outputs[i].dtype())))
-        attach(outputs[i], std::move(pushed[i]), failure);
+      if (!is_floating(outputs[i].dtype())) continue;
+      Tangent& tangent = *find(outputs[i]);
+      tangent.value = std::move(pushed[i]);
+      tangent.failure = failure;
+      bind(outputs[i]);
     }
   }
 
@@ -106,9 +162,11 @@ class ForwardPass final : public Recording {
   }
 
   /// A gradient rule is linear in the cotangents, so its own gradient, taken anywhere, is the
-  /// Jacobian.
+  /// Jacobian. That of a built-in rule does not even read them.
   void transpose_rule(const OpType& type, const void* op, Inputs inputs, Inputs outputs,
                       const SavePlan& save, std::span<Tensor> tangents, std::span<Tensor> pushed) {
+    std::optional<Unevaluated> shapes;
+    if (!has_users_rule(type)) shapes.emplace();
     Recording linear;
     std::vector<Edge> edges;
     edges.reserve(inputs.size() + outputs.size());
@@ -119,7 +177,7 @@ class ForwardPass final : public Recording {
       edges.push_back(edge_to(outputs[i], save.keeps_output(i)));
       if (!is_floating(outputs[i].dtype())) continue;
       edges.back().slot = 0;
-      origin[i] = filled(outputs[i].spec(), 0);
+      origin[i] = shapes ? shapes->like(outputs[i].spec()) : filled(outputs[i].spec(), 0);
       linear.track(origin[i]);
       pushed[i] = TensorAccess::without_values(origin[i]);
     }
@@ -154,14 +212,10 @@ std::pair<std::vector<Tensor>, std::vector<Tensor>> jvp(const Function& f,
                    "tangent {} is {} but its input is {}; shape, dtype and device must match", i,
                    tangents[i].spec(), inputs[i].spec());
     }
-    if (!is_floating(inputs[i].dtype())) continue;
-    arguments[i] = detail::identity(inputs[i]);
-    pass.attach(arguments[i], tangents[i]);
+    if (is_floating(inputs[i].dtype())) arguments[i] = pass.with_tangent(inputs[i], tangents[i]);
   }
   std::vector<Tensor> outputs = f(arguments);
-  std::vector<Tensor> pushed;
-  pushed.reserve(outputs.size());
-  for (Tensor& y : outputs) pushed.push_back(pass.detach_tangent(y));
+  std::vector<Tensor> pushed = pass.take_tangents(outputs);
   return {std::move(outputs), std::move(pushed)};
 }
 

@@ -7,18 +7,15 @@
 namespace spool::testing {
 namespace {
 
-int64_t peak_of(Action action) {
+int64_t second_peak_of(Action action) {
   action();
-  const int64_t before = memory_stats().live_bytes;
-  detail::host_memory().take_recent_peak();
-  action();
-  return detail::host_memory().take_recent_peak() - before;
+  return peak_of(action);
 }
 
 void check_peak(const Function& f, const Tensors& inputs) {
   const Function compiled = compile(f);
   constexpr int64_t numbers = 64;  // Those in a formula all exist at once.
-  CHECK(peak_of([&] { compiled(inputs); }) <= peak_of([&] { f(inputs); }) + numbers);
+  CHECK(second_peak_of([&] { compiled(inputs); }) <= second_peak_of([&] { f(inputs); }) + numbers);
 }
 
 TEST_CASE("a compiled Inception step is fused, is right, and takes no more memory" *

@@ -53,4 +53,12 @@ std::string paths_taken(Action action) {
   return paths;
 }
 
+int64_t peak_of(Action action, Device device) {
+  detail::Memory& memory = kernels::backend(device).memory();
+  const int64_t before = memory_stats(device).live_bytes;
+  memory.take_recent_peak();
+  action();
+  return memory.take_recent_peak() - before;
+}
+
 }  // namespace spool::testing

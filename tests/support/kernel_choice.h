@@ -19,4 +19,7 @@ void for_each_simd_target(Action action);
 /// The paths of the kernels that `action` launches, in order and separated by spaces.
 std::string paths_taken(Action action);
 
+/// The most memory that `action` holds at once, beyond what was live before.
+int64_t peak_of(Action action, Device device = {});
+
 }  // namespace spool::testing

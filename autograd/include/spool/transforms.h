@@ -68,7 +68,7 @@ Function custom_gradient(const Function& f, const Function& gradient);
 /// `f`, but keeping none of its intermediate results: it runs again during the backward pass, so
 /// whatever it captures must still be alive then. The second run finds parameters, generators,
 /// optimisers and loaders as the first did, and changes none of them. If it gives another result,
-/// the gradient is refused. Inside `vmap` it is plain `f`.
+/// the gradient is refused. Inside `vmap` and `jvp` it is plain `f`.
 Function recompute(const Function& f);
 
 }  // namespace spool

@@ -67,8 +67,16 @@ TEST_CASE("a tensor that leaves through a capture may be read, but passes no gra
     CHECK(slope_at(adding(detach), 2) == 12);
     CHECK_REFUSED(slope_at(adding(square), 2), "capture", "return it");
     CHECK_REFUSED(slope_at(adding(recompute(square)), 2), "capture");
-    CHECK_REFUSED(jvp(adding(square), number(2), number(1)), "capture");
   }
+  const auto tangent_with = [&](const Function& whole) {
+    const auto both = [&](const Tensor& x) {
+      const Tensor y = whole(x);
+      return y + square(side);
+    };
+    return jvp(both, number(2), number(1)).second.item();
+  };
+  CHECK(tangent_with(recompute(f)) == 12 + 32);
+  CHECK_REFUSED(tangent_with(custom_gradient(f, rule)), "capture");
 }
 
 TEST_CASE("recompute refuses a function whose captures have changed") {

@@ -7,8 +7,9 @@ namespace {
 
 using Scopes = std::vector<Tensor>;
 
-/// Where a program stands: a custom_gradient's rule runs it again, so there it may keep no state.
-enum class Place : uint8_t { anywhere, in_custom_gradient };
+/// Where a program stands: a custom_gradient's rule runs it again, and vmap runs it once for
+/// several examples, so there it may keep no state.
+enum class Place : uint8_t { anywhere, in_vmap, in_custom_gradient };
 
 Tensor held_still(ProgramRun& run, const Tensor& constant) {
   if (!run.is_plain) return constant;
@@ -27,7 +28,7 @@ Function closure(const Program& inner, ProgramRun& run, const Scopes& scopes) {
 
 Program random_leaf(Dice& dice, Place place) {
   const bool is_custom = place == Place::in_custom_gradient;
-  const int64_t choice = !is_custom       ? dice.between(0, 25)
+  const int64_t choice = !is_custom       ? dice.between(0, place == Place::in_vmap ? 12 : 25)
                          : dice.one_in(8) ? dice.between(0, 12)
                                           : 0;
   if (choice < 4) return {[](ProgramRun&, Scopes s) { return sin(s.back() + 0.3); }, "sin"};
@@ -86,6 +87,15 @@ Tensor with_side_result(ProgramRun& run, const Function& f, const Tensor& x) {
   return y + *side;
 }
 
+Tensor on_two_examples(ProgramRun& run, const Function& f, const Tensor& x) {
+  const Tensor both = run.is_plain ? stack({f(x), f(cos(x))}, 0) : vmap(f)(stack({x, cos(x)}, 0));
+  return sum(sin(both), 0);
+}
+
+Tensor by_jacobian(ProgramRun& run, const Function& f, const Tensor& x) {
+  return run.is_plain ? grad(f, ones_like(x))(x) : sum(jacobian(f)(x), {0, 1});
+}
+
 constexpr Wrapper recomputing{"recompute", [](ProgramRun& run, const Function& f, const Tensor& x) {
                                 return (run.is_plain ? f : recompute(f))(x);
                               }};
@@ -95,6 +105,9 @@ constexpr std::array wrappers = {
     recomputing,
     recomputing,
     Wrapper{"tape", inner_tape},
+    Wrapper{"vmap", on_two_examples, Place::in_vmap},
+    Wrapper{"vmap", on_two_examples, Place::in_vmap},
+    Wrapper{"jacobian", by_jacobian},
     Wrapper{"custom_gradient", with_own_rule, Place::in_custom_gradient},
     Wrapper{"detach", [](ProgramRun& run, const Function& f,
                          const Tensor& x) { return x * held_still(run, detach(f(x))); }},
