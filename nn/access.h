@@ -8,7 +8,7 @@ struct NnAccess {
   static auto& state(const Handle& handle) {
     return *handle.state_;
   }
-  /// That of an Optimizer or a DataLoader, for Held.
+  /// That of an Optimizer, a DataLoader and the like, for Held.
   template <class Handle>
   static const auto& shared(const Handle& handle) {
     return handle.state_;

@@ -19,6 +19,12 @@ enum class UpdateRule : uint8_t {
   /// second as for adam; step = g / (sqrt(second) + eps); first = momentum * first + step;
   /// p -= rate * first. `first` is null without momentum.
   rmsprop,
+  /// TensorFlow's: second as for adam; step = rate * g / sqrt(second + eps);
+  /// first = momentum * first + step; p -= first. `first` is null without momentum.
+  rmsprop_tf,
+  /// A moving average p of the values in `gradient`: p -= rate * (p - gradient), or p = gradient
+  /// where that difference is not finite. It has no moments.
+  average,
 };
 
 /// One parameter's share of an optimiser step. The moments are updated in place.

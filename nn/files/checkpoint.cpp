@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <limits>
 #include <set>
 
 #include "core/fail.h"
@@ -11,25 +12,30 @@
 #include "nn/access.h"
 #include "nn/files/strict_load.h"
 #include "nn/loader/loader_state.h"
+#include "nn/optim/lbfgs_state.h"
 #include "nn/optim/optimizer_state.h"
+#include "nn/optim/weight_average_state.h"
 #include "nn/report/metrics_state.h"
 #include "nn/store/store_state.h"
 
 namespace spool {
 
+using detail::AverageState;
 using detail::checkpoint_version_key;
 using detail::fail;
 using detail::Held;
+using detail::LBFGSState;
 using detail::NnAccess;
 using detail::OptimizerState;
 using detail::StrictReader;
 
 namespace {
 
-constexpr int checkpoint_version = 2;
+constexpr int checkpoint_version = 3;
 constexpr const char* precision_key = "precision";
 
 std::string optimizer_prefix(std::size_t index) { return fmt::format("optimizer/{}/", index); }
+std::string average_prefix(std::size_t index) { return fmt::format("average/{}/", index); }
 std::string loader_prefix(std::size_t index) { return fmt::format("loader/{}/", index); }
 
 void note_settings(Metadata& settings, const std::string& prefix, const OptimizerState& state) {
@@ -67,11 +73,26 @@ void note_settings(Metadata& settings, const std::string& prefix,
   note("seed", state.options.seed);
 }
 
+void note_settings(Metadata& settings, const std::string& prefix,
+                   const WeightAverageOptions& options) {
+  settings[prefix + "decay"] = fmt::format("{}", options.decay);
+  settings[prefix + "warm_up"] = fmt::format("{}", options.warm_up);
+  settings[prefix + "statistics"] = fmt::format("{}", options.statistics);
+}
+
+// The rest only say when a step ends.
+void note_settings(Metadata& settings, const LBFGSOptions& options) {
+  settings["lbfgs/learning_rate"] = fmt::format("{}", options.learning_rate);
+  settings["lbfgs/history"] = fmt::format("{}", options.history);
+}
+
 /// The store's values and the optimisers' states between two steps, whichever thread takes those.
 struct Snapshot {
   std::vector<ParameterStore::Entry> entries;
   std::vector<Tensor> values;
   std::vector<OptimizerState> optimizers;
+  std::vector<AverageState> averages;
+  std::optional<LBFGSState> lbfgs;
 
   Snapshot(const ParameterStore& store, const CheckpointOptions& run) : entries(store.entries()) {
     std::vector<std::shared_ptr<OptimizerState>> shared;
@@ -80,6 +101,8 @@ struct Snapshot {
     const detail::HeldTogether held(shared);
     for (const auto& optimizer : shared) optimizers.push_back(held[optimizer]);
     for (const ParameterStore::Entry& entry : entries) values.push_back(entry.parameter.value());
+    for (const auto& average : run.averages) averages.push_back(*Held(NnAccess::shared(average)));
+    if (run.lbfgs) lbfgs = *Held(NnAccess::shared(*run.lbfgs));
   }
 };
 
@@ -96,18 +119,34 @@ Metadata settings_of(const ParameterStore& store, const CheckpointOptions& run) 
   for (std::size_t i = 0; i < run.loaders.size(); ++i) {
     note_settings(settings, loader_prefix(i), *Held(NnAccess::shared(run.loaders[i])));
   }
+  for (std::size_t i = 0; i < run.averages.size(); ++i) {
+    note_settings(settings, average_prefix(i), Held(NnAccess::shared(run.averages[i]))->options);
+  }
+  if (run.lbfgs) note_settings(settings, Held(NnAccess::shared(*run.lbfgs))->options);
   return settings;
 }
 
-void require_in_store(const std::string& path, const ParameterStore& store,
-                      const std::vector<OptimizerState>& optimizers) {
-  for (const OptimizerState& optimizer : optimizers) {
-    for (const auto& [name, slot] : optimizer.slots) {
-      if (NnAccess::state(store).find(name) == slot.parameter) continue;
-      fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
-           name);
-    }
+// All must be about `store`, and none have lent it other values.
+void require_consistent(const std::string& path, const ParameterStore& store, const Snapshot& now) {
+  const auto require_in_store = [&](const Parameter& parameter) {
+    if (NnAccess::state(store).find(parameter.name()) == parameter) return;
+    fail(path, "an optimiser updates '{}', which is not in this store; make it with a Scope",
+         parameter.name());
+  };
+  for (const OptimizerState& optimizer : now.optimizers) {
+    for (const auto& [name, slot] : optimizer.slots) require_in_store(slot.parameter);
   }
+  for (const AverageState& average : now.averages) {
+    if (NnAccess::shared(average.store) != NnAccess::shared(store)) {
+      fail(path, "a WeightAverage follows another store");
+    }
+    if (average.users > 0)
+      fail(path, "the store holds the averages; call this outside with_weights");
+  }
+  if (!now.lbfgs) return;
+  if (now.lbfgs->is_stepping)
+    fail(path, "L-BFGS is trying out weights; call this between its steps");
+  for (const auto& [name, parameter] : now.lbfgs->parameters) require_in_store(parameter);
 }
 
 void put_optimizer(TensorMap& tensors, const std::string& prefix, const OptimizerState& state) {
@@ -118,6 +157,21 @@ void put_optimizer(TensorMap& tensors, const std::string& prefix, const Optimize
     tensors[fmt::format("{}steps/{}", prefix, name)] = scalar(slot.steps);
     if (slot.first.defined()) tensors[fmt::format("{}first/{}", prefix, name)] = slot.first;
     if (slot.second.defined()) tensors[fmt::format("{}second/{}", prefix, name)] = slot.second;
+  }
+}
+
+void put_average(TensorMap& tensors, const std::string& prefix, const AverageState& state) {
+  tensors[prefix + "updates"] = scalar(state.updates);
+  for (const auto& [name, x] : state.averages) tensors[fmt::format("{}of/{}", prefix, name)] = x;
+}
+
+void put_lbfgs(TensorMap& tensors, const LBFGSState& state) {
+  tensors["lbfgs/iterations"] = scalar(state.iterations);
+  for (const auto& [name, parameter] : state.parameters) tensors["lbfgs/of/" + name] = scalar(true);
+  for (std::size_t i = 0; i < state.history.size(); ++i) {
+    tensors[fmt::format("lbfgs/move/{}", i)] = state.history[i].move;
+    tensors[fmt::format("lbfgs/change/{}", i)] = state.history[i].change;
+    tensors[fmt::format("lbfgs/curvature/{}", i)] = scalar(state.history[i].curvature);
   }
 }
 
@@ -165,6 +219,8 @@ std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
   std::vector<std::string> prefixes;
   if (run.optimizers.empty()) prefixes.emplace_back("optimizer/");
   if (run.loaders.empty()) prefixes.emplace_back("loader/");
+  if (run.averages.empty()) prefixes.emplace_back("average/");
+  if (!run.lbfgs) prefixes.emplace_back("lbfgs/");
   if (run.settings.empty()) prefixes.emplace_back("setting/");
   return prefixes;
 }
@@ -178,7 +234,7 @@ void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore
   Metadata present = settings_of(store, run);
   saved.try_emplace(precision_key, "f32");
   // Without an optimiser nothing resumes, and weights serve in either precision.
-  if (run.optimizers.empty()) saved[precision_key] = present[precision_key];
+  if (run.optimizers.empty() && !run.lbfgs) saved[precision_key] = present[precision_key];
   for (const auto& [key, then] : saved) present.try_emplace(key, "not set");
   for (const auto& [key, now] : present) {
     const std::string& then = saved.try_emplace(key, "not set").first->second;
@@ -198,6 +254,12 @@ T take_number(StrictReader& reader, const std::string& name, T limit) {
   if (number >= 0 && number <= limit) return number;
   reader.complain(fmt::format("'{}' is {} but should be in [0, {}]", name, number, limit));
   return 0;
+}
+
+bool take_flag(StrictReader& reader, const std::string& name) {
+  if (!reader.contains(name)) return false;
+  const Tensor flag = reader.take(name, {{}, DType::boolean});
+  return flag.defined() && flag.item<bool>();
 }
 
 void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerState& state,
@@ -224,17 +286,37 @@ void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerSt
   }
 }
 
+void take_average(StrictReader& reader, const std::string& prefix, AverageState& state) {
+  state.updates = take_number(reader, prefix + "updates", detail::last_position);
+  state.averages.clear();
+  for (const auto& [name, value] : state.store.values()) {
+    const std::string key = fmt::format("{}of/{}", prefix, name);
+    if (reader.contains(key)) state.averages[name] = reader.take(key, value.spec());
+  }
+}
+
+void take_lbfgs(StrictReader& reader, LBFGSState& state, const ParameterStore& store) {
+  state = {state.options, take_number(reader, "lbfgs/iterations", detail::last_position)};
+  TensorSpec flat{int64_t{0}, store.options().dtype, store.options().device};
+  for (const auto& [name, value] : store.values()) {
+    if (!take_flag(reader, "lbfgs/of/" + name)) continue;
+    state.parameters.emplace(name, store.at(name));
+    flat.shape = flat.shape[0] + value.numel();
+  }
+  const std::size_t count = reader.names_after("lbfgs/move/").size();
+  for (std::size_t i = 0; i < count; ++i) {
+    state.history.push_back({reader.take(fmt::format("lbfgs/move/{}", i), flat),
+                             reader.take(fmt::format("lbfgs/change/{}", i), flat),
+                             take_number(reader, fmt::format("lbfgs/curvature/{}", i),
+                                         std::numeric_limits<double>::max())});
+  }
+}
+
 int64_t take_position(StrictReader& reader, const std::string& prefix, const DataLoader& loader) {
   const int64_t batches = loader.batches_per_epoch();
   const int64_t epoch = take_number(reader, prefix + "epoch", detail::last_position / batches - 1);
   const int64_t sample = take_number(reader, prefix + "sample", detail::last_position);
   return epoch * batches + std::min(sample / NnAccess::shared(loader)->options.batch_size, batches);
-}
-
-bool take_frozen(StrictReader& reader, const std::string& name) {
-  if (!reader.contains(name)) return false;
-  const Tensor is_frozen = reader.take(name, {{}, DType::boolean});
-  return is_frozen.defined() && is_frozen.item<bool>();
 }
 
 detail::SeriesByName take_metrics(StrictReader& reader) {
@@ -256,7 +338,7 @@ detail::SeriesByName take_metrics(StrictReader& reader) {
 void save_checkpoint(const std::string& path, const ParameterStore& store,
                      const CheckpointOptions& options) {
   const Snapshot now(store, options);
-  require_in_store(path, store, now.optimizers);
+  require_consistent(path, store, now);
   TensorMap tensors;
   detail::Origin origin{{detail::WeightLayout::spool}};
   for (std::size_t i = 0; i < now.entries.size(); ++i) {
@@ -271,6 +353,10 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
   for (std::size_t i = 0; i < options.loaders.size(); ++i) {
     put_loader(tensors, loader_prefix(i), options.loaders[i]);
   }
+  for (std::size_t i = 0; i < now.averages.size(); ++i) {
+    put_average(tensors, average_prefix(i), now.averages[i]);
+  }
+  if (now.lbfgs) put_lbfgs(tensors, *now.lbfgs);
   // Up to here, since a metric may well be NaN.
   for (const auto& [name, x] : tensors) origin.add(x, detail::Savable::no_nan);
   if (options.metrics) {
@@ -284,8 +370,10 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
 
 void load_checkpoint(const std::string& path, ParameterStore& store,
                      const CheckpointOptions& options) {
-  std::vector<OptimizerState> optimizers = Snapshot(store, options).optimizers;
-  require_in_store(path, store, optimizers);
+  Snapshot next(store, options);
+  require_consistent(path, store, next);
+  next.values.clear();
+  std::vector<OptimizerState>& optimizers = next.optimizers;
   SafetensorsContents file = load_safetensors_with_metadata(path);
   const int version = checked_version(path, file);
 
@@ -295,11 +383,15 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   for (const ParameterStore::Entry& entry : store.entries()) {
     const std::string& name = entry.parameter.name();
     reader.assign(entry.parameter, "store/" + name);
-    if (take_frozen(reader, "frozen/" + name)) frozen.insert(name);
+    if (take_flag(reader, "frozen/" + name)) frozen.insert(name);
   }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     take_optimizer(reader, optimizer_prefix(i), optimizers[i], store, options.allow_new_settings);
   }
+  for (std::size_t i = 0; i < next.averages.size(); ++i) {
+    take_average(reader, average_prefix(i), next.averages[i]);
+  }
+  if (next.lbfgs) take_lbfgs(reader, *next.lbfgs, store);
   std::vector<int64_t> positions;
   positions.reserve(options.loaders.size());
   for (const DataLoader& loader : options.loaders) {
@@ -312,12 +404,16 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   // Format 1 does not say what was frozen.
   if (version > 1) {
     NnAccess::state(store).for_each_under({}, [&](ParameterStore::Entry& entry) {
-      entry.frozen = entry.trainable && frozen.contains(entry.parameter.name());
+      entry.frozen = entry.freezable && frozen.contains(entry.parameter.name());
     });
   }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     *Held(NnAccess::shared(options.optimizers[i])) = std::move(optimizers[i]);
   }
+  for (std::size_t i = 0; i < next.averages.size(); ++i) {
+    *Held(NnAccess::shared(options.averages[i])) = std::move(next.averages[i]);
+  }
+  if (options.lbfgs && next.lbfgs) *Held(NnAccess::shared(*options.lbfgs)) = std::move(*next.lbfgs);
   for (std::size_t i = 0; i < positions.size(); ++i) {
     Held(NnAccess::shared(options.loaders[i]))->position = positions[i];
   }

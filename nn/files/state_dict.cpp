@@ -8,14 +8,15 @@
 
 #include "core/fail.h"
 #include "core/tensor_access.h"
+#include "nn/files/name_matching.h"
 #include "nn/files/strict_load.h"
 #include "nn/store/store_state.h"
 
 namespace spool {
 namespace {
 
+using detail::EntriesByName;
 using detail::WeightLayout;
-using EntriesByName = std::map<std::string, ParameterStore::Entry>;
 
 bool has_layout(const ParameterStore::Entry& entry) {
   return entry.role != Role::plain && entry.role != Role::random_state;
@@ -87,67 +88,27 @@ std::optional<std::string> batch_counter_beside(const ParameterStore::Entry& ent
   return name.substr(0, leaf) + "num_batches_tracked";
 }
 
-// Without the segments that torch.compile adds anywhere, and that data parallelism adds in front.
-std::string unwrapped_name(const std::string& name, bool keep_module) {
-  constexpr std::string_view compiled = "._orig_mod";
-  constexpr std::string_view parallel = "module.";
-  std::string rest = '.' + name;
-  for (std::size_t at = 0; (at = rest.find("._orig_mod.")) != std::string::npos;) {
-    rest.erase(at, compiled.size());
-  }
-  rest.erase(0, 1);
-  return !keep_module && rest.starts_with(parallel) ? rest.substr(parallel.size()) : rest;
-}
-
-// Under the store's names and with its floating dtype.
-TensorMap adapted(std::string_view subject, const TensorMap& given, const EntriesByName& entries,
-                  DType dtype) {
-  const bool keep_module = !detail::items_under(entries, "module").empty();
-  TensorMap tensors;
-  for (const auto& [given_name, x] : given) {
-    const std::string name =
-        entries.contains(given_name) ? given_name : unwrapped_name(given_name, keep_module);
-    Tensor own = is_floating(x.dtype()) ? cast(x, dtype) : x;
-    detail::TensorAccess::set_stamp(own, detail::TensorAccess::stamp(x));
-    if (!tensors.emplace(name, std::move(own)).second) {
-      detail::fail(subject, "holds '{}' twice, once under a wrapper's prefix; save only one", name);
-    }
-  }
-  return tensors;
-}
-
-// Whether there were any.
-template <class Map>
-bool erase_under(Map& items, std::string_view prefix) {
-  const auto found = detail::items_under(items, prefix);
-  for (const auto& item : found) items.erase(item);
-  return !found.empty();
-}
-
-// Loads as `load_state_dict` does, from the layout that `given` records, or else from `usual`.
-void load_converting(std::string_view subject, const TensorMap& given, const ParameterStore& store,
-                     WeightLayout usual, const std::vector<std::string>& skip) {
-  EntriesByName entries;
-  for (const ParameterStore::Entry& entry : store.entries()) {
-    entries.emplace(entry.parameter.name(), entry);
-  }
-  TensorMap tensors = adapted(subject, given, entries, store.options().dtype);
-  for (const std::string& prefix : skip) {
-    const bool in_file = erase_under(tensors, prefix);
-    const bool in_store = erase_under(entries, prefix);
-    if (prefix.empty() || !(in_file || in_store)) {
-      detail::fail(subject, "cannot skip '{}': it names no further part of the file or the store",
-                   prefix);
-    }
+// Reads the layout that `given` records, or else `usual`. A state dict may lack random states, and
+// have counters and wrappers' names.
+void load_weights(std::string_view subject, const TensorMap& given, const ParameterStore& store,
+                  WeightLayout usual, bool is_state_dict, const LoadOptions& options) {
+  auto [entries, tensors] = detail::match_names(subject, given, store, options, is_state_dict);
+  for (auto& [name, x] : tensors) {
+    if (!(is_state_dict || options.cast) || !x.defined() || !is_floating(x.dtype())) continue;
+    const uint64_t stamp = detail::TensorAccess::stamp(x);
+    x = cast(x, store.options().dtype);
+    detail::TensorAccess::set_stamp(x, stamp);
   }
   const WeightLayout layout =
       layout_to_read(subject, detail::layout_of(given), usual, tensors, entries);
 
   detail::StrictReader reader(tensors);
   for (const auto& [name, entry] : entries) {
-    if (entry.role == Role::random_state && !reader.contains(name)) continue;
-    const auto counter = batch_counter_beside(entry);
-    if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
+    if (is_state_dict) {
+      if (entry.role == Role::random_state && !reader.contains(name)) continue;
+      const auto counter = batch_counter_beside(entry);
+      if (counter && !entries.contains(*counter)) reader.pass_over(*counter);
+    }
     const WeightLayout own = tensors.contains(name) ? detail::layout_of(tensors.at(name)) : layout;
     reader.assign(entry.parameter,
                   take_in(own == WeightLayout::unknown ? layout : own, reader, entry));
@@ -157,17 +118,13 @@ void load_converting(std::string_view subject, const TensorMap& given, const Par
 
 }  // namespace
 
-void ParameterStore::load(const TensorMap& values) {
+void ParameterStore::load(const TensorMap& values, const LoadOptions& options) {
   const auto is_pytorch = [](const auto& named) {
     return detail::layout_of(named.second) == WeightLayout::pytorch;
   };
-  if (detail::layout_of(values).layout == WeightLayout::pytorch ||
-      std::ranges::any_of(values, is_pytorch)) {
-    return load_converting("ParameterStore", values, *this, WeightLayout::spool, {});
-  }
-  detail::StrictReader reader(values);
-  for (const Entry& entry : entries()) reader.assign(entry.parameter, entry.parameter.name());
-  reader.finish("ParameterStore");
+  const bool is_state_dict = detail::layout_of(values).layout == WeightLayout::pytorch ||
+                             std::ranges::any_of(values, is_pytorch);
+  load_weights("ParameterStore", values, *this, WeightLayout::spool, is_state_dict, options);
 }
 
 void load_state_dict(const std::string& path, ParameterStore& store,
@@ -176,7 +133,9 @@ void load_state_dict(const std::string& path, ParameterStore& store,
   if (file.metadata.contains(detail::checkpoint_version_key)) {
     detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
   }
-  load_converting(path, file.tensors, store, WeightLayout::pytorch, options.skip);
+  load_weights(
+      path, file.tensors, store, WeightLayout::pytorch, /*is_state_dict=*/true,
+      {.skip = options.skip, .from = options.from, .into = options.into, .rename = options.rename});
 }
 
 void save_state_dict(const std::string& path, const ParameterStore& store,

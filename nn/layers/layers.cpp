@@ -1,12 +1,14 @@
 #include <spool/arrange.h>
 #include <spool/layers.h>
 #include <spool/linalg.h>
+#include <spool/tape.h>
 
 #include <algorithm>
 
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
 #include "nn/access.h"
+#include "nn/store/first_value.h"
 #include "nn/store/store_state.h"
 
 namespace spool {
@@ -22,16 +24,21 @@ struct detail::WeightPlan {
   Role role = Role::plain;
   std::optional<Shape> bias_shape = {};
   Init bias_init = Init::constant(0);
+  bool has_weight = true;
 };
 
 namespace {
 
-// Weight and bias are uniform within 1 / sqrt(the product of all but the weight's last dim).
-WeightPlan fan_in_plan(const Shape& shape, Role role, bool has_bias, int64_t outputs) {
+// By default, weight and bias are uniform within 1 / sqrt(the product of all but the weight's last
+// dim).
+WeightPlan fan_in_plan(const Shape& shape, Role role, int64_t outputs, const auto& options) {
   const int64_t fan_in = shape.numel() / shape[-1];
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  const Init init = Init::uniform(-bound, bound);
-  return {shape, init, role, has_bias ? std::optional<Shape>(outputs) : std::nullopt, init};
+  const Init usual = Init::uniform(-bound, bound);
+  if (options.bias_init && !options.bias) fail("Init", "there is a bias_init, but no bias");
+  return {shape, options.init.value_or(usual), role,
+          options.bias ? std::optional<Shape>(outputs) : std::nullopt,
+          options.bias_init.value_or(usual)};
 }
 
 void require_channels(const char* layer, int64_t in, int64_t out) {
@@ -46,9 +53,9 @@ void require_groups(const char* layer, int64_t groups, int64_t channels) {
   }
 }
 
-WeightPlan linear_plan(int64_t in, int64_t out, bool has_bias) {
+WeightPlan linear_plan(int64_t in, int64_t out, const LinearLayerOptions& options) {
   require_channels("Linear", in, out);
-  return fan_in_plan({in, out}, Role::linear_weight, has_bias, out);
+  return fan_in_plan({in, out}, Role::linear_weight, out, options);
 }
 
 Ints window_extents(const char* layer, const Ints& window, const Layout& layout) {
@@ -76,8 +83,8 @@ WeightPlan filter_plan(int64_t in, int64_t out, const Options& options) {
   Ints dims = window_extents(layer, options.window, options.layout);
   dims.push_back((transposed ? out : in) / options.groups);
   dims.push_back(transposed ? in : out);
-  return fan_in_plan(dims, transposed ? Role::conv_transpose_filter : Role::conv_filter,
-                     options.bias, out);
+  return fan_in_plan(dims, transposed ? Role::conv_transpose_filter : Role::conv_filter, out,
+                     options);
 }
 
 using detail::precision_of;
@@ -102,7 +109,10 @@ WeightPlan scale_plan(const char* layer, const Shape& shape, double eps) {
 WeightPlan batch_norm_plan(int64_t channels, const BatchNormLayerOptions& options) {
   require_at_least("BatchNorm", "channels", channels, 1);
   detail::require_fraction("BatchNorm", "momentum", options.momentum);
-  return scale_plan("BatchNorm", channels, options.eps);
+  WeightPlan plan = scale_plan("BatchNorm", channels, options.eps);
+  plan.has_weight = options.scale;
+  if (!options.bias) plan.bias_shape.reset();
+  return plan;
 }
 
 WeightPlan group_norm_plan(int64_t groups, int64_t channels, double eps) {
@@ -111,10 +121,17 @@ WeightPlan group_norm_plan(int64_t groups, int64_t channels, double eps) {
   return scale_plan("GroupNorm", channels, eps);
 }
 
-WeightPlan table_plan(int64_t count, int64_t size) {
+WeightPlan table_plan(int64_t count, int64_t size, const EmbeddingOptions& options) {
   require_at_least("Embedding", "count", count, 1);
   require_at_least("Embedding", "size", size, 1);
-  return WeightPlan{{count, size}, Init::normal(0, 1)};
+  return WeightPlan{{count, size}, options.init.value_or(Init::normal(0, 1))};
+}
+
+Parameter fixed_ones(const Scope& entry, const Shape& shape) {
+  const StoreOptions& store = detail::NnAccess::state(entry).options;
+  const Parameter fixed(entry.path(), ones(shape, {.dtype = store.dtype, .device = store.device}));
+  detail::hold(fixed)->frozen = true;
+  return fixed;
 }
 
 double checked_rate(double rate) {
@@ -124,16 +141,23 @@ double checked_rate(double rate) {
 
 }  // namespace
 
+// The bias is drawn first, so that refusing it leaves no weight in the store.
 detail::WeightedLayer::WeightedLayer(const Scope& scope, const WeightPlan& plan)
+    : WeightedLayer(scope, plan,
+                    plan.bias_shape ? FirstValue::draw(scope / "bias", *plan.bias_shape,
+                                                       plan.bias_init, Role::plain)
+                                    : Tensor()) {}
+
+detail::WeightedLayer::WeightedLayer(const Scope& scope, const WeightPlan& plan, const Tensor& bias)
     : scope_(scope),
-      weight_(scope.parameter("weight", plan.shape, plan.init, {.role = plan.role})) {
-  if (const auto& shape = plan.bias_shape) {
-    bias_ = scope.parameter("bias", *shape, plan.bias_init);
-  }
+      weight_(plan.has_weight
+                  ? scope.parameter("weight", plan.shape, plan.init, {.role = plan.role})
+                  : fixed_ones(scope / "weight", plan.shape)) {
+  if (bias.defined()) bias_ = scope.parameter("bias", bias);
 }
 
 Linear::Linear(const Scope& scope, int64_t in, int64_t out, const LinearLayerOptions& options)
-    : WeightedLayer(scope, as_layer(scope, linear_plan, in, out, options.bias)),
+    : WeightedLayer(scope, as_layer(scope, linear_plan, in, out, options)),
       activation_(options.activation) {}
 
 Tensor Linear::operator()(Tensor x) const {
@@ -181,27 +205,34 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
           scope.parameter("running_mean", channels, Init::constant(0), {.trainable = false})),
       running_var_(
           scope.parameter("running_var", channels, Init::constant(1), {.trainable = false})),
+      zeros_(options.bias ? Tensor() : detach(running_mean_.value())),
       options_{.channel_axis = options.channel_axis,
                .eps = options.eps,
                .activation = options.activation},
-      momentum_(options.momentum) {}
+      momentum_(options.momentum),
+      has_scale_(options.scale) {
+  if (options.scale || options.bias) return;
+  detail::NnAccess::state(scope).for_each_under(running_mean_.name(),
+                                                [](auto& entry) { entry.freezable = true; });
+}
+
+bool BatchNorm::is_frozen() const {
+  const auto frozen = [](const Parameter& parameter) { return detail::hold(parameter)->frozen; };
+  if (!frozen(weight())) return false;
+  return bias() ? frozen(*bias()) : has_scale_ || frozen(running_mean_);
+}
 
 Tensor BatchNorm::operator()(Tensor x, Mode mode) const {
   return as_layer(scope(), [&] {
-    const auto is_frozen = [](const Parameter& parameter) {
-      return detail::hold(parameter)->frozen;
-    };
-    const bool learns =
-        mode == Mode::train && !(is_frozen(weight()) && is_frozen(bias().value_or(weight())));
-    if (learns) return train(std::move(x));
-    return batch_norm_inference(std::move(x), weight().value(), bias_value(), running_mean_.value(),
+    if (mode == Mode::train && !is_frozen()) return train(std::move(x));
+    return batch_norm_inference(std::move(x), weight().value(), shift(), running_mean_.value(),
                                 running_var_.value(), options_);
   });
 }
 
 Tensor BatchNorm::train(Tensor x) const {
   auto [batch, count] = detail::NnAccess::state(scope()).normalize_batch(
-      std::move(x), weight().value(), bias_value(), options_);
+      std::move(x), weight().value(), shift(), options_);
   if (count == 1) {
     fail("BatchNorm",
          "input {} has one value for each channel, which gives no variance to train on; use a "
@@ -241,8 +272,9 @@ Tensor GroupNorm::operator()(Tensor x) const {
                   [&] { return group_norm(x, groups_, weight().value(), bias_value(), options_); });
 }
 
-Embedding::Embedding(const Scope& scope, int64_t count, int64_t size)
-    : WeightedLayer(scope, as_layer(scope, table_plan, count, size)) {}
+Embedding::Embedding(const Scope& scope, int64_t count, int64_t size,
+                     const EmbeddingOptions& options)
+    : WeightedLayer(scope, as_layer(scope, table_plan, count, size, options)) {}
 
 Tensor Embedding::operator()(Tensor indices) const {
   return as_layer(scope(), [&] { return take(weight().value(), indices); });

@@ -32,12 +32,14 @@ struct OptimizerState {
   const char* name;
   kernels::UpdateRule rule;
   Schedule schedule;
-  /// The first holds the parameters that are in no other.
+  /// The first holds the parameters that are in no other. Each overlap of the user's groups is a
+  /// group here, so that a parameter has only one.
   std::vector<OptimizerGroup> groups;
   double smoothing = 0;
   double eps = 0;
   bool nesterov = false;
   bool decoupled_decay = false;
+  double initial_square = 0;
 
   int64_t steps = 0;
   double rate_scale = 1;

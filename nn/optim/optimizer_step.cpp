@@ -39,7 +39,8 @@ void require_settings_fit_f32(const OptimizerState& state, const OptimizerGroup&
 class DeviceStep {
  public:
   DeviceStep(const OptimizerState& state, std::size_t most_parameters)
-      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov} {
+      : op_{state.name, state.rule, state.smoothing, state.eps, state.nesterov},
+        initial_square_(state.initial_square) {
     op_.items.reserve(most_parameters);
     targets_.reserve(most_parameters);
     places_.reserve(3 * most_parameters);
@@ -56,14 +57,14 @@ class DeviceStep {
            const Tensor& gradient) {
     op_.items.push_back(item);
     targets_.emplace_back(&slot, &parameter, &gradient);
-    const auto borrow = [&](Tensor& x) {
+    const auto borrow = [&](Tensor& x, double initial = 0) {
       const bool is_defined = x.defined();
-      inputs_.push_back(is_defined ? std::move(x) : zeros_like(gradient));
+      inputs_.push_back(is_defined ? std::move(x) : full_like(gradient, initial));
       places_.emplace_back(&x, is_defined);
     };
     borrow(parameter.value);
     if (has_first_moment(op_.rule, item.momentum)) borrow(slot.first);
-    if (has_second_moment(op_.rule)) borrow(slot.second);
+    if (has_second_moment(op_.rule)) borrow(slot.second, initial_square_);
   }
 
   void run(bool in_place) {
@@ -83,6 +84,7 @@ class DeviceStep {
 
  private:
   UpdateOp op_;
+  double initial_square_;
   std::vector<std::tuple<OptimizerSlot*, ParameterState*, const Tensor*>> targets_;
   /// Where each input that is not a gradient belongs, and whether it came from there.
   std::vector<std::pair<Tensor*, bool>> places_;

@@ -55,7 +55,13 @@ std::shared_ptr<OptimizerState> new_sgd(const SGDOptions& options) {
 
 std::shared_ptr<OptimizerState> new_rmsprop(const RMSpropOptions& options) {
   detail::require_fraction("RMSprop", "alpha", options.alpha);
-  auto state = new_optimizer("RMSprop", UpdateRule::rmsprop, options, options.momentum);
+  // A checkpoint tells the styles apart by name, since their moments differ in meaning.
+  const bool is_keras = options.style == RMSpropStyle::keras;
+  auto state = options.style == RMSpropStyle::pytorch
+                   ? new_optimizer("RMSprop", UpdateRule::rmsprop, options, options.momentum)
+                   : new_optimizer(is_keras ? "RMSprop (Keras)" : "RMSprop (TensorFlow)",
+                                   UpdateRule::rmsprop_tf, options, options.momentum);
+  state->initial_square = options.style == RMSpropStyle::tensorflow ? 1 : 0;
   state->smoothing = options.alpha;
   return state;
 }
@@ -88,26 +94,27 @@ void Optimizer::step(const Gradients& gradients) {
 
 void Optimizer::add_group(const detail::Trainable& parameters, const GroupOptions& options) {
   const Held state(state_);
-  const OptimizerGroup& usual = state->groups.front();
-  const OptimizerGroup group{options.learning_rate.value_or(usual.learning_rate),
-                             options.weight_decay.value_or(usual.weight_decay),
-                             options.momentum.value_or(usual.momentum)};
-  check_group(*state, group);
+  const auto changed = [&](const OptimizerGroup& group) {
+    return OptimizerGroup{options.learning_rate.value_or(group.learning_rate),
+                          options.weight_decay.value_or(group.weight_decay),
+                          options.momentum.value_or(group.momentum)};
+  };
+  check_group(*state, changed(state->groups.front()));
   if (parameters.empty()) {
     fail(state->name,
          "the group is empty; store.trainable leaves out what is frozen, so add the group before "
          "freezing");
   }
+  std::map<std::size_t, std::vector<detail::OptimizerSlot*>> by_group;
   for (const Parameter& parameter : parameters) {
-    if (state->slot_for(parameter).group != 0) {
-      fail(state->name, "parameter '{}' is in a group already", parameter.name());
-    }
+    detail::OptimizerSlot& slot = state->slot_for(parameter);
+    by_group[slot.group].push_back(&slot);
   }
   for (const Parameter& parameter : parameters.left_out)
     state->slot_for(parameter).missed_group = true;
-  state->groups.push_back(group);
-  for (const Parameter& parameter : parameters) {
-    state->slot_for(parameter).group = state->groups.size() - 1;
+  for (const auto& [group, slots] : by_group) {
+    state->groups.push_back(changed(state->groups[group]));
+    for (detail::OptimizerSlot* slot : slots) slot->group = state->groups.size() - 1;
   }
 }
 

@@ -3,19 +3,11 @@
 
 #include "core/fail.h"
 #include "io/text.h"
+#include "nn/store/first_value.h"
 #include "nn/store/store_state.h"
 
 namespace spool {
 namespace {
-
-// FNV-1a over the seed's bytes and then the name's. Saved models depend on it never changing.
-uint64_t seed_for_name(uint64_t seed, std::string_view name) {
-  uint64_t hash = 0xCBF29CE484222325;
-  const auto absorb = [&hash](uint8_t byte) { hash = (hash ^ byte) * 0x100000001B3; };
-  for (int shift = 0; shift < 64; shift += 8) absorb(static_cast<uint8_t>(seed >> shift));
-  for (const char letter : name) absorb(static_cast<uint8_t>(letter));
-  return hash;
-}
 
 Parameter add_entry(detail::StoreState& store, const std::string& name, const Tensor& value,
                     const ParameterOptions& options) {
@@ -52,17 +44,8 @@ Scope Scope::operator/(std::string_view name) const {
 
 Parameter Scope::parameter(std::string_view name, const Shape& shape, Init init,
                            const ParameterOptions& options) const {
-  // Drawn on the CPU in f64, so that neither the store's device nor its dtype changes the draw.
-  const Scope entry = *this / name;
-  const Generator random(seed_for_name(state_->options.seed, entry.path_));
-  const TensorOptions wide{.dtype = DType::f64};
-  const Tensor value = detail::as_layer(entry, [&] {
-    const auto [first, second] = init.arguments_;
-    if (init.kind_ == Init::Kind::uniform) return random.uniform(shape, first, second, wide);
-    if (init.kind_ == Init::Kind::normal) return random.normal(shape, first, second, wide);
-    return full(shape, first, wide);
-  });
-  return parameter(name, value, options);
+  return parameter(name, detail::FirstValue::draw(*this / name, shape, init, options.role),
+                   options);
 }
 
 Parameter Scope::parameter(std::string_view name, const Tensor& value,
@@ -75,7 +58,7 @@ Parameter Scope::parameter(std::string_view name, const Tensor& value,
 
 Generator Scope::generator(std::string_view name) const {
   const std::string path = (*this / name).path_;
-  const auto seed = static_cast<int64_t>(seed_for_name(state_->options.seed, path));
+  const auto seed = static_cast<int64_t>(detail::seed_for_name(state_->options.seed, path));
   return Generator(add_entry(*state_, path, tensor<int64_t>({seed, 0}),
                              {.role = Role::random_state, .trainable = false}),
                    state_->options.stream);

@@ -78,8 +78,17 @@ detail::Trainable ParameterStore::trainable(std::string_view prefix) const {
   return parameters;
 }
 
+detail::Trainable ParameterStore::trainable_if(
+    const std::function<bool(const Parameter&)>& picks) const {
+  if (!picks) detail::fail("ParameterStore", "the function given to trainable_if is empty");
+  detail::Trainable parameters = trainable();
+  std::erase_if(parameters, std::not_fn(picks));
+  std::erase_if(parameters.left_out, std::not_fn(picks));
+  return parameters;
+}
+
 void ParameterStore::freeze(std::string_view prefix) {
-  state_->for_each_under(prefix, [](Entry& entry) { entry.frozen = entry.trainable; });
+  state_->for_each_under(prefix, [](Entry& entry) { entry.frozen = entry.freezable; });
 }
 
 void ParameterStore::unfreeze(std::string_view prefix) {
@@ -114,7 +123,7 @@ std::string ParameterStore::summary() const {
   int64_t bytes = 0;
   for (const Entry& entry : entries()) {
     const Tensor value = entry.parameter.value();
-    const char* kind = entry.frozen ? "frozen" : entry.trainable ? "trainable" : "state";
+    const char* kind = !entry.trainable ? "state" : entry.frozen ? "frozen" : "trainable";
     table += row(entry.parameter.name(), to_string(value.spec()), fmt::group_digits(value.numel()),
                  kind);
     totals[kind] += value.numel();

@@ -44,6 +44,7 @@ void UpdateOp::forward(Forward& call) const {
 
 // An infinity is as lasting in a parameter or its moments as a NaN.
 void UpdateOp::require_finite(Inputs inputs, Inputs outputs) const {
+  if (rule == kernels::UpdateRule::average) return;  // It copies such values, as from a mask.
   std::size_t value = 0;
   std::size_t gradient = outputs.size();
   for (const Item& item : items) {

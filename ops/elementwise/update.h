@@ -39,6 +39,8 @@ struct UpdateOp {
 inline bool has_first_moment(kernels::UpdateRule rule, double momentum) {
   return rule == kernels::UpdateRule::adam || momentum != 0;
 }
-inline bool has_second_moment(kernels::UpdateRule rule) { return rule != kernels::UpdateRule::sgd; }
+inline bool has_second_moment(kernels::UpdateRule rule) {
+  return rule != kernels::UpdateRule::sgd && rule != kernels::UpdateRule::average;
+}
 
 }  // namespace spool::detail

@@ -40,6 +40,32 @@ Tensor stored(Arguments& a) {
   return scalar(std::ssize(store.summary()));
 }
 
+Tensor drawn(Arguments& a, const Init& init) {
+  return layer().parameter("drawn", a.shape({3, 4}), init).value();
+}
+
+Tensor averaged(Arguments& a) {
+  const ParameterStore store;
+  const Parameter weight = store.root().parameter("weight", a.floats({3, 4}));
+  WeightAverage average(store, {.decay = a.setting(0.5), .warm_up = a.flag()});
+  average.update();
+  weight.assign(a.floats({3, 4}));
+  average.update();
+  return average.with_weights([&] { return weight.value(); });
+}
+
+Tensor minimised(Arguments& a) {
+  const Parameter weight("weight", a.floats({3, 4}));
+  LBFGS optimizer({.learning_rate = a.setting(1),
+                   .max_iterations = a.size(3),
+                   .history = a.size(2),
+                   .gradient_tolerance = a.setting(0),
+                   .change_tolerance = a.setting(0)});
+  const Tensor offset = a.floats({1});
+  optimizer.step({weight}, [&] { return sum(square(weight.value() - 1)) + offset; });
+  return weight.value();
+}
+
 Tensor stepped(Optimizer optimizer, Arguments& a) {
   const Parameter weight("weight", a.floats({3, 4}));
   optimizer.add_group({weight}, {.learning_rate = a.setting(0.1),
@@ -143,6 +169,12 @@ SWEEP(Embedding(layer(), a.size(3), a.size(4))(a.tensor(tensor<int64_t>({0, 2, 1
 SWEEP(relu(Dropout(layer(), a.setting(0.5))(pixels(a), mode(a))))
 SWEEP(Sequential{Linear(layer(), 4, 3), relu}(pixels(a), mode(a)))
 SWEEP(stored(a))
+SWEEP(drawn(a, Init::truncated_normal(a.setting(0), a.setting(1))))
+SWEEP(drawn(a, Init::truncated_normal(a.setting(0), a.setting(1), a.setting(-1), a.setting(1))))
+SWEEP(drawn(a, Init::kaiming_uniform(Fan::out, a.setting(1))))
+SWEEP(drawn(a, Init::xavier_normal(a.setting(1))))
+SWEEP(averaged(a))
+SWEEP(minimised(a))
 
 SWEEP(stepped(SGD({.learning_rate = a.setting(0.1),
                    .weight_decay = a.setting(0),
@@ -178,6 +210,13 @@ TEST_CASE("a refused layer adds nothing to its store") {
   CHECK_REFUSED(Dropout(scope, 2), "layer", "rate is 2");
   CHECK_REFUSED(scope.parameter("w", {4}, Init::normal(0, -1)), "layer.w", "-1");
   CHECK_REFUSED(Linear(scope, 1 << 20, 1 << 20), "layer.weight", "out of memory");
+  CHECK_REFUSED(Linear(scope, 2, 2, {.bias_init = Init::xavier_normal()}), "layer.bias",
+                "two dims");
+  CHECK_REFUSED(Linear(scope, 2, 2, {.bias = false, .bias_init = Init::constant(0)}), "no bias");
+  CHECK_REFUSED(Embedding(scope, 2, 2, {.init = Init::truncated_normal(0, 1, 1, 2)}),
+                "layer.weight", "bounds [1, 2]");
+  CHECK_REFUSED(scope.parameter("w", {4}, Init::truncated_normal(0, -1)), "deviation is -1");
+  CHECK_REFUSED(scope.parameter("w", {4, 4}, Init::xavier_uniform(NAN)), "gain is nan");
   CHECK(store.entries().empty());
 }
 

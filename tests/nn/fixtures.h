@@ -23,6 +23,16 @@ inline const TensorMap& pytorch_values() {
   return values;
 }
 
+/// What record_recipes.py wrote under `name`.
+inline Tensor recipe_value(const std::string& name) {
+  static const TensorMap values =
+      load_safetensors(source_path("tests/nn/recipe_values.safetensors"));
+  return values.at(name);
+}
+
+/// The `wave` of that script.
+inline Tensor wave(int step) { return on_device(sin(cast(counting(19), DType::f64) + step)); }
+
 inline Outcome have_same_bits(const TensorMap& actual, const TensorMap& expected) {
   if (actual.size() != expected.size()) return {"the numbers of tensors differ"};
   for (const auto& [name, value] : expected) {

@@ -53,6 +53,12 @@ void update_vectors(const kernels::Update& shared, const kernels::UpdateItem& it
     };
     const auto parameter = lanes.load(d, parameters + i);
     auto step = lanes.load(d, gradients + i);
+    if (rule == Rule::average) {
+      const auto gap = hn::Sub(parameter, step);
+      const auto moved = hn::Sub(parameter, hn::Mul(rate, gap));
+      lanes.store(hn::IfThenElse(hn::IsFinite(gap), moved, step), d, updated + i);
+      return false;
+    }
     if (has_l2) step = hn::Add(step, hn::Mul(l2, parameter));
     if (rule != Rule::sgd) {
       const auto before = lanes.load(d, seconds + i);
@@ -67,13 +73,15 @@ void update_vectors(const kernels::Update& shared, const kernels::UpdateItem& it
         const auto first = lanes.load(d, firsts + i);
         step = keep_first(hn::Add(first, hn::Mul(first_share, hn::Sub(step, first))));
       }
-      step = hn::Div(step, hn::Add(hn::Mul(hn::Sqrt(second), root_scale), eps));
+      step = rule == Rule::rmsprop_tf
+                 ? hn::Mul(rate, hn::Div(step, hn::Sqrt(hn::Add(second, eps))))
+                 : hn::Div(step, hn::Add(hn::Mul(hn::Sqrt(second), root_scale), eps));
     }
     if (rule != Rule::adam && firsts) {
       const auto first = keep_first(hn::Add(hn::Mul(momentum, lanes.load(d, firsts + i)), step));
       step = update.nesterov ? hn::Add(step, hn::Mul(momentum, first)) : first;
     }
-    step = hn::Mul(rate, step);
+    if (rule != Rule::rmsprop_tf) step = hn::Mul(rate, step);
     if (has_decay) step = hn::Add(step, hn::Mul(decay, parameter));
     lanes.store(hn::Sub(parameter, step), d, updated + i);
     return false;
@@ -99,10 +107,12 @@ void update_range(const kernels::Update& update, const kernels::UpdateItem& item
   using enum kernels::UpdateRule;
   const bool is_usual =
       item.l2 == 0 && portable::least_plain_square(static_cast<T>(update.eps)) == 0;
-  const auto routine = update.rule == sgd       ? update_vectors<T, sgd, false>
-                       : update.rule == rmsprop ? update_vectors<T, rmsprop, false>
-                       : is_usual               ? update_vectors<T, adam, true>
-                                                : update_vectors<T, adam, false>;
+  const auto routine = update.rule == sgd          ? update_vectors<T, sgd, false>
+                       : update.rule == rmsprop    ? update_vectors<T, rmsprop, false>
+                       : update.rule == rmsprop_tf ? update_vectors<T, rmsprop_tf, false>
+                       : update.rule == average    ? update_vectors<T, average, true>
+                       : is_usual                  ? update_vectors<T, adam, true>
+                                                   : update_vectors<T, adam, false>;
   routine(update, item, begin, end);
 }
 

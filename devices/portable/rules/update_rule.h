@@ -54,7 +54,8 @@ SPOOL_HD T extreme_direction(const UpdateCoefficients<T>& c, T g, T& first, T& s
   second = fits || root == 0 ? square : -root;
   if (c.rule == kernels::UpdateRule::adam)
     g = first = c.momentum * first + c.one_minus_momentum * g;
-  const T divisor = root + c.eps / c.root_scale;
+  const T divisor = c.rule == kernels::UpdateRule::rmsprop_tf ? std::hypot(root, std::sqrt(c.eps))
+                                                              : root + c.eps / c.root_scale;
   return divisor == 0 ? T{0} : g / divisor / c.root_scale;
 }
 
@@ -62,6 +63,10 @@ SPOOL_HD T extreme_direction(const UpdateCoefficients<T>& c, T g, T& first, T& s
 template <class T>
 SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradient, T& first,
                           T& second) {
+  if (c.rule == kernels::UpdateRule::average) {
+    const T gap = parameter - gradient;
+    return std::isfinite(gap) ? parameter - c.rate * gap : gradient;
+  }
   const T g = c.l2 == 0 ? gradient : gradient + c.l2 * parameter;
   T direction = g;
   if (c.rule == kernels::UpdateRule::sgd) {
@@ -71,13 +76,19 @@ SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradien
     }
   } else {
     const bool is_adam = c.rule == kernels::UpdateRule::adam;
+    const bool is_tf = c.rule == kernels::UpdateRule::rmsprop_tf;
     const T square = c.smoothing * second + c.one_minus_smoothing * g * g;
     if (second >= 0 && square >= least_plain_square(c.eps) && std::isfinite(square)) {
       second = square;
       if (is_adam) first += c.one_minus_momentum * (g - first);
-      direction = (is_adam ? first : g) / (std::sqrt(square) * c.root_scale + c.eps);
+      direction = (is_adam ? first : g) /
+                  (is_tf ? std::sqrt(square + c.eps) : std::sqrt(square) * c.root_scale + c.eps);
     } else {
       direction = extreme_direction(c, g, first, second);
+    }
+    if (is_tf && c.has_first) {
+      first = c.momentum * first + c.rate * direction;
+      return parameter - first;
     }
     if (!is_adam && c.has_first) direction = first = c.momentum * first + direction;
   }

@@ -1,10 +1,12 @@
 // A whole training run in one safetensors file, so that a resumed run ends with the same bits.
 #pragma once
 
+#include <spool/lbfgs.h>
 #include <spool/loader.h>
 #include <spool/metrics.h>
 #include <spool/optimizers.h>
 #include <spool/store.h>
+#include <spool/weight_average.h>
 
 namespace SPOOL_API spool {
 
@@ -20,6 +22,10 @@ struct CheckpointOptions {
   std::map<std::string, std::string> settings = {};
   /// Loads even if settings have changed, and keeps the new ones.
   bool allow_new_settings = false;
+  /// Their values, their counts of updates, and their settings.
+  std::vector<WeightAverage> averages = {};
+  /// Its history and its settings.
+  std::optional<LBFGS> lbfgs = {};
 };
 
 /// Atomic and durable: a kill or a full disk leaves the old file whole. So does a NaN, or an

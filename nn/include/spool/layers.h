@@ -40,6 +40,8 @@ class WeightedLayer {
   Tensor bias_value() const { return bias_ ? bias_->value() : Tensor(); }
 
  private:
+  WeightedLayer(const Scope& scope, const WeightPlan& plan, const Tensor& bias);
+
   Scope scope_;
   Parameter weight_;
   std::optional<Parameter> bias_;
@@ -51,6 +53,9 @@ struct LinearLayerOptions {
   detail::NamedFields named = {};
   bool bias = true;
   Activation activation = Activation::none;
+  /// For the weight and for the bias. Each is PyTorch's default if empty.
+  std::optional<Init> init = {};
+  std::optional<Init> bias_init = {};
 };
 
 /// [..., in] to [..., out], with a weight of [in, out].
@@ -75,6 +80,9 @@ struct ConvLayerOptions {
   int64_t groups = 1;
   bool bias = true;
   Activation activation = Activation::none;
+  /// As in LinearLayerOptions.
+  std::optional<Init> init = {};
+  std::optional<Init> bias_init = {};
 };
 
 /// `conv` from `in` channels to `out`, with a weight of [window..., in / groups, out].
@@ -99,6 +107,8 @@ struct ConvTransposeLayerOptions {
   bool bias = true;
   Activation activation = Activation::none;
   Ints output_padding = 0;
+  std::optional<Init> init = {};
+  std::optional<Init> bias_init = {};
 };
 
 /// `conv_transpose` from `in` channels to `out`, with a weight of [window..., out / groups, in].
@@ -120,12 +130,16 @@ struct BatchNormLayerOptions {
   Activation activation = Activation::none;
   /// The weight of each batch in the running statistics.
   double momentum = 0.1;
+  /// Without its scale, `weight()` is a frozen parameter of ones that is in no store. Without
+  /// either, the layer is PyTorch's with affine=False.
+  bool scale = true;
+  bool bias = true;
 };
 
 /// Training normalises by the batch's statistics and folds them into the running ones, with the
 /// variance unbiased. Evaluation normalises by the running ones. Training refuses a batch with one
 /// value for each channel, and keeps one whose statistics are not finite out of the running ones.
-/// While its weight and bias are frozen, the layer evaluates in either mode.
+/// While all that it could train is frozen, the layer evaluates in either mode.
 class BatchNorm : public detail::WeightedLayer {
  public:
   BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerOptions& options = {});
@@ -137,12 +151,16 @@ class BatchNorm : public detail::WeightedLayer {
   Parameter running_var() const&& { return running_var_; }
 
  private:
+  bool is_frozen() const;
   Tensor train(Tensor x) const;
+  Tensor shift() const { return bias() ? bias_value() : zeros_; }
 
   Parameter running_mean_;
   Parameter running_var_;
+  Tensor zeros_;
   BatchNormOptions options_;
   double momentum_;
+  bool has_scale_;
 };
 
 /// Normalises the trailing dims, which must be `shape`.
@@ -167,10 +185,16 @@ class GroupNorm : public detail::WeightedLayer {
   GroupNormOptions options_;
 };
 
+struct EmbeddingOptions {
+  detail::NamedFields named = {};
+  /// `Init::normal(0, 1)` if empty.
+  std::optional<Init> init = {};
+};
+
 /// A table of `count` vectors: integer indices [...] to [..., size].
 class Embedding : public detail::WeightedLayer {
  public:
-  Embedding(const Scope& scope, int64_t count, int64_t size);
+  Embedding(const Scope& scope, int64_t count, int64_t size, const EmbeddingOptions& options = {});
   Tensor operator()(Tensor indices) const;
 };
 

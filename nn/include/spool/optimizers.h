@@ -14,7 +14,7 @@ struct OptimizerState;
 struct NnAccess;
 }  // namespace detail
 
-/// What a group of parameters does differently. The rest is as the optimiser has it.
+/// What a group of parameters does differently. The rest stays as each of them has it.
 struct GroupOptions {
   detail::NamedFields named = {};
   std::optional<double> learning_rate = {};
@@ -35,8 +35,9 @@ class Optimizer {
   /// `Parameter::value` gave earlier do not change. Throws if no parameter has a gradient.
   void step(const Gradients& gradients);
 
-  /// Gives `parameters` settings of their own. Each may be in one group, and no group be empty.
-  /// One that `store.trainable` left out for being frozen needs a group before its first step.
+  /// Gives `parameters` the settings that `options` names. Groups may overlap; where two name the
+  /// same setting, the later one holds. None may be empty. A parameter that `store.trainable` left
+  /// out for being frozen needs a group before its first step.
   void add_group(const detail::Trainable& parameters, const GroupOptions& options);
 
   /// How many steps have been taken, which is the schedule's position.
@@ -105,6 +106,15 @@ class AdamW : public Optimizer {
   explicit AdamW(const AdamWOptions& options = {});
 };
 
+/// Whose arithmetic RMSprop follows.
+enum class RMSpropStyle : uint8_t {
+  pytorch,
+  /// `eps` is inside the root, and the momentum gathers steps that include the learning rate.
+  keras,
+  /// The same with a mean square that starts at 1, as in TensorFlow 1 and timm's RMSpropTF.
+  tensorflow,
+};
+
 struct RMSpropOptions {
   detail::NamedFields named = {};
   double learning_rate = 1e-2;
@@ -114,6 +124,8 @@ struct RMSpropOptions {
   /// The smoothing of the mean square.
   double alpha = 0.99;
   double eps = 1e-8;
+  /// It changes none of the defaults above.
+  RMSpropStyle style = RMSpropStyle::pytorch;
 };
 
 /// Divides each gradient by the root of its running mean square.

@@ -5,9 +5,13 @@
 #include <spool/random.h>
 #include <spool/tensor_map.h>
 
+#include <functional>
+#include <numbers>
+
 namespace SPOOL_API spool {
 
 namespace detail {
+struct FirstValue;
 struct StoreState;
 struct NnAccess;
 }  // namespace detail
@@ -21,22 +25,55 @@ enum class Role : uint8_t {
   random_state,           ///< A Generator's position. It stays on the CPU.
 };
 
+/// Which count of connections scales a weight: those into a unit, or those out of one.
+enum class Fan : uint8_t { in, out };
+
 /// How a parameter's first value is drawn.
 class Init {
  public:
-  static Init constant(double value) { return {Kind::constant, value, 0}; }
+  static Init constant(double value) { return {Kind::constant, {value}}; }
   /// As Generator's.
-  static Init uniform(double low, double high) { return {Kind::uniform, low, high}; }
-  static Init normal(double mean, double deviation) { return {Kind::normal, mean, deviation}; }
+  static Init uniform(double low, double high) { return {Kind::uniform, {low, high}}; }
+  static Init normal(double mean, double deviation) { return {Kind::normal, {mean, deviation}}; }
+
+  /// `normal(mean, deviation)`, drawn again wherever it is outside [low, high]. As in PyTorch, the
+  /// bounds are values, not counts of deviations. They must hold the mean, and may be infinite.
+  static Init truncated_normal(double mean, double deviation, double low, double high) {
+    return {Kind::truncated_normal, {mean, deviation, low, high}};
+  }
+  /// TensorFlow's: within two deviations of the mean. What is left has 0.88 of `deviation`.
+  static Init truncated_normal(double mean, double deviation) {
+    return truncated_normal(mean, deviation, mean - 2 * deviation, mean + 2 * deviation);
+  }
+
+  /// He's: around 0, with a deviation of `gain` / sqrt(fan). The default gain suits relu. The fans
+  /// are PyTorch's for the entry as a state dict holds it, which needs two dims or more.
+  static Init kaiming_normal(Fan fan = Fan::in, double gain = std::numbers::sqrt2) {
+    return {Kind::fan_normal, {gain, fan == Fan::in ? 1.0 : 0.0}};
+  }
+  static Init kaiming_uniform(Fan fan = Fan::in, double gain = std::numbers::sqrt2) {
+    return {Kind::fan_uniform, {gain, fan == Fan::in ? 1.0 : 0.0}};
+  }
+  /// Glorot's: the same with the mean of the two fans.
+  static Init xavier_normal(double gain = 1) { return {Kind::fan_normal, {gain, 0.5}}; }
+  static Init xavier_uniform(double gain = 1) { return {Kind::fan_uniform, {gain, 0.5}}; }
 
  private:
-  friend class Scope;
-  enum class Kind : uint8_t { constant, uniform, normal };
+  friend struct detail::FirstValue;
+  /// Those by fan take the gain, and the share that the fan in has in a mean of the two.
+  enum class Kind : uint8_t {
+    constant,
+    uniform,
+    normal,
+    truncated_normal,
+    fan_uniform,
+    fan_normal
+  };
 
-  Init(Kind kind, double first, double second) : kind_(kind), arguments_{first, second} {}
+  Init(Kind kind, const std::array<double, 4>& arguments) : kind_(kind), arguments_(arguments) {}
 
   Kind kind_;
-  std::array<double, 2> arguments_;
+  std::array<double, 4> arguments_;
 };
 
 struct ParameterOptions {
@@ -97,6 +134,17 @@ struct StoreOptions {
   Precision precision = Precision::f32;
 };
 
+struct LoadOptions {
+  detail::NamedFields named = {};
+  /// As in StateDictOptions.
+  std::vector<std::string> skip = {};
+  std::string from = {};
+  std::string into = {};
+  std::map<std::string, std::string> rename = {};
+  /// Converts floats of any width to the store's dtype.
+  bool cast = false;
+};
+
 /// All the state of a model, by name. Copies refer to the same store, which threads may share.
 ///
 /// A `prefix` picks whole path segments: "stem" is "stem.weight" but not "stem2.weight". The empty
@@ -108,6 +156,8 @@ class ParameterStore {
     Role role = Role::plain;
     bool trainable = true;
     bool frozen = false;
+    /// Whether `freeze` marks it. A BatchNorm with nothing to train is frozen by its running mean.
+    bool freezable = trainable;
   };
 
   ParameterStore() : ParameterStore(StoreOptions{}) {}
@@ -126,6 +176,8 @@ class ParameterStore {
   Parameter at(std::string_view name) const;
   /// The trainable parameters that are not frozen: what to give a Tape.
   detail::Trainable trainable(std::string_view prefix = {}) const;
+  /// Those of `trainable()` that `picks` accepts, as for an optimiser's group.
+  detail::Trainable trainable_if(const std::function<bool(const Parameter&)>& picks) const;
 
   /// Takes parameters out of `trainable`, or puts them back.
   void freeze(std::string_view prefix = {});
@@ -136,7 +188,7 @@ class ParameterStore {
   /// Assigns every entry, from any device, or else none: the error lists each name that is missing
   /// or unexpected, and each shape or dtype that differs. Values from a file that is marked as in
   /// PyTorch's layout are converted, as by `load_state_dict`.
-  void load(const TensorMap& values);
+  void load(const TensorMap& values, const LoadOptions& options = {});
 
   /// A table of the entries with their shapes and sizes, and the totals.
   std::string summary() const;

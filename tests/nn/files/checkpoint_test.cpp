@@ -330,8 +330,8 @@ TEST_CASE("other versions and plain weights are refused") {
   const TemporaryFolder folder;
   Run run;
   run.save(folder / "run");
-  rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "3"; });
-  CHECK_REFUSED(run.load(folder / "run"), "version 3 is newer", "upgrade Spool");
+  rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "4"; });
+  CHECK_REFUSED(run.load(folder / "run"), "version 4 is newer", "upgrade Spool");
   rewrite(folder / "run", [](auto& file) { file.metadata.at("spool_checkpoint") = "one"; });
   CHECK_REFUSED(run.load(folder / "run"), "'one' is not valid");
   save_safetensors(folder / "run", run.store.values());

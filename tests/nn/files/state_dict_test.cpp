@@ -122,6 +122,88 @@ TEST_CASE("state dict: a skipped head keeps its values") {
   CHECK_REFUSED(load_state_dict(torch_file(), twin.store, {.skip = {""}}), "skip ''");
 }
 
+TEST_CASE("state dict: a part of a file goes into a store, and a file into a part of one") {
+  const TensorMap whole = twin_after_loading(load_safetensors(torch_file()));
+  ParameterStore small = new_store();
+  const Linear alone(small.root(), 4, 4);
+  load_state_dict(torch_file(), small, {.from = "text.1"});
+  CHECK(has_same_bits(alone.weight().value(), whole.at("text.1.weight")));
+
+  ParameterStore large = new_store(1);
+  const TorchTwin backbone{large, large.root() / "backbone", 3};
+  const Linear beside(large.root() / "backbone2", 4, 4);
+  TensorMap expected = large.values();
+  for (const auto& [name, x] : whole) {
+    if (is_floating(x.dtype()) && !name.starts_with("head")) expected.at("backbone." + name) = x;
+  }
+  load_state_dict(torch_file(), large, {.skip = {"head"}, .into = "backbone"});
+  CHECK(have_same_bits(large.values(), expected));
+  load_state_dict(torch_file(), large, {.from = "text.1.", .into = "backbone2."});
+  CHECK(has_same_bits(beside.weight().value(), whole.at("text.1.weight")));
+
+  const TensorMap before = large.values();
+  CHECK_REFUSED(load_state_dict(torch_file(), large, {.from = "tex"}), "from 'tex'");
+  CHECK_REFUSED(load_state_dict(torch_file(), large, {.into = "back"}), "under 'back'");
+  CHECK_REFUSED(load_state_dict(torch_file(), large, {.from = "head", .into = "backbone2"}),
+                "'backbone2.weight' is f32[2,4]");
+  CHECK(have_same_bits(large.values(), before));
+}
+
+TEST_CASE("state dict: renames take the longest match at each end, once") {
+  const TensorMap clean = load_safetensors(torch_file());
+  const TemporaryFolder folder;
+  TensorMap foreign;
+  for (const auto& [name, x] : clean) {
+    std::string other = name;
+    if (name.starts_with("line.")) other = "volume" + name.substr(4);
+    if (name.starts_with("volume.")) other = "line" + name.substr(6);
+    if (name.starts_with("head.")) other = "line.fc" + name.substr(4);
+    if (other.ends_with(".bias")) other.replace(other.size() - 4, 4, "beta");
+    foreign["module.net._orig_mod." + other] = x;
+  }
+  foreign["module.step"] = scalar(1);
+  save_safetensors(folder / "model", foreign);
+  StateDictOptions options{
+      .rename = {{"line", "volume"}, {"volume", "line"}, {"line.fc", "head"}, {".beta", ".bias"}}};
+  for (const char* from : {"net", "module.net", "module.net._orig_mod"}) {
+    TorchTwin twin;
+    options.from = from;
+    load_state_dict(folder / "model", twin.store, options);
+    CHECK(have_same_bits(twin.store.values(), twin_after_loading(clean)));
+  }
+
+  TorchTwin twin;
+  const auto load = [&](const std::string& old_part, const std::string& new_part) {
+    load_state_dict(torch_file(), twin.store, {.rename = {{old_part, new_part}}});
+  };
+  CHECK_REFUSED(load("hea", "x"), "rename 'hea'", "no tensor");
+  CHECK_REFUSED(load(".gamma", ".weight"), "rename '.gamma'");
+  CHECK_REFUSED(load("head", "line"), "'line.bias' twice", "'head.bias'");
+  CHECK(have_same_bits(twin.store.values(), TorchTwin().store.values()));
+}
+
+TEST_CASE("a store loads its own layout in part, renamed or cast, only when it is told to") {
+  const TorchTwin source{.store = new_store(1, DType::f64)};
+  const TensorMap values = source.store.values();
+  TorchTwin twin{.classes = 3};
+  const TensorMap before = twin.store.values();
+  CHECK_REFUSED(twin.store.load(values, {.skip = {"head"}}), "'line.bias' is f64[3]");
+  CHECK_REFUSED(twin.store.load(values, {.cast = true}), "'head.bias' is f32[2]");
+  CHECK_REFUSED(twin.store.load(values, {.skip = {"hea"}, .cast = true}), "skip 'hea'");
+  CHECK_REFUSED(twin.store.load({{"bias", Tensor()}}, {.into = "head", .cast = true}),
+                "'head.bias' is missing");
+  CHECK(have_same_bits(twin.store.values(), before));
+
+  twin.store.load(values, {.skip = {"head"}, .cast = true});
+  for (const auto& [name, x] : twin.store.values()) {
+    CHECK(has_same_bits(x, cast((name.starts_with("head") ? before : values).at(name), x.dtype())));
+  }
+  ParameterStore other = new_store(0, DType::f64);
+  const Linear square(other.root() / "square", 4, 4);
+  other.load(values, {.skip = {"0", "2"}, .from = "text", .rename = {{"1", "square"}}});
+  CHECK(has_same_bits(square.weight().value(), values.at("text.1.weight")));
+}
+
 /// No shape of it shows its layout.
 ParameterStore square_model(uint64_t seed) {
   const ParameterStore store = new_store(seed);

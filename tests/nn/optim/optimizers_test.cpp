@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "tests/nn/fixtures.h"
+#include "tests/support/kernel_choice.h"
 
 using namespace spool;
 using namespace spool::testing;
@@ -21,16 +22,20 @@ struct Problem {
   }
 };
 
-void check_trajectory(const std::string& name, const Problem& problem,
-                      const std::function<void(int step)>& take_step) {
+Tensor trajectory(const Problem& problem, const std::function<void(int step)>& take_step) {
   std::vector<Tensor> rows;
   for (int step = 0; step < 20; ++step) {
     take_step(step);
     rows.push_back(concat({problem.a.value(), problem.b.value()}, 0));
   }
+  return stack(rows);
+}
+
+void check_trajectory(const std::string& name, const Problem& problem,
+                      const std::function<void(int step)>& take_step) {
   const std::string key = name + '/' + std::string(to_string(problem.dtype));
   CAPTURE(key);
-  CHECK(is_close(stack(rows), pytorch_values().at(key)));
+  CHECK(is_close(trajectory(problem, take_step), pytorch_values().at(key)));
 }
 
 template <class Kind, class Options>
@@ -71,8 +76,110 @@ TEST_CASE("groups match PyTorch") {
     optimizer.add_group({problem.b}, {.learning_rate = 0.02, .weight_decay = 0, .momentum = 0.5});
     check_trajectory("adamw_groups", problem,
                      [&](int step) { optimizer.step(problem.gradients(step)); });
-    CHECK_REFUSED(optimizer.add_group({problem.b}, {}), "'b'", "in a group already");
   }
+}
+
+TEST_CASE("groups that overlap combine, and the later one holds") {
+  const Problem problem{DType::f64};
+  const ParameterStore& store = problem.store;
+  AdamW optimizer({.learning_rate = 0.1, .weight_decay = 0.2});
+  const auto is_small = [](const Parameter& p) { return p.value().numel() < 4; };
+  optimizer.add_group(store.trainable_if(is_small), {.learning_rate = 9, .weight_decay = 0});
+  optimizer.add_group(store.trainable(), {.learning_rate = 0.05});
+  optimizer.add_group({problem.b, problem.b}, {.momentum = 0.5});
+  CHECK_REFUSED(optimizer.add_group(store.trainable(), {.learning_rate = 1, .momentum = 1}),
+                "beta1");
+  CHECK(is_close(trajectory(problem, [&](int step) { optimizer.step(problem.gradients(step)); }),
+                 recipe_value("groups")));
+}
+
+TEST_CASE("a checkpoint knows each parameter's combined settings") {
+  const TemporaryFolder folder;
+  Problem problem;
+  const auto grouped = [&](const Parameter& undecayed) {
+    AdamW optimizer;
+    optimizer.add_group(problem.store.trainable(), {.learning_rate = 0.5});
+    optimizer.add_group({undecayed}, {.weight_decay = 0});
+    return CheckpointOptions{.optimizers = {optimizer}};
+  };
+  save_checkpoint(folder / "run", problem.store, grouped(problem.b));
+  load_checkpoint(folder / "run", problem.store, grouped(problem.b));
+  CHECK_REFUSED(load_checkpoint(folder / "run", problem.store, grouped(problem.a)), "group_of/a");
+}
+
+TEST_CASE("a group by a test remembers the frozen parameters that it would have held") {
+  Problem problem;
+  problem.store.freeze("b");
+  SGD optimizer;
+  SGD other;
+  optimizer.add_group(problem.store.trainable_if([](const Parameter&) { return true; }), {});
+  other.add_group(problem.store.trainable_if([&](const auto& p) { return p == problem.a; }), {});
+  problem.store.unfreeze();
+  CHECK_REFUSED(optimizer.step(problem.gradients(0)), "b: ", "add_group");
+  other.step(problem.gradients(0));
+  CHECK_REFUSED(problem.store.trainable_if(nullptr), "empty");
+}
+
+TEST_CASE("RMSprop in their styles matches TensorFlow and Keras while the rate changes") {
+  for (const RMSpropStyle style : {RMSpropStyle::tensorflow, RMSpropStyle::keras}) {
+    for (const double momentum : {0.0, 0.75}) {
+      const std::string name = std::string("rmsprop/") +
+                               (style == RMSpropStyle::keras ? "keras/" : "tensorflow/") +
+                               (momentum == 0 ? "0.0" : "0.75");
+      CAPTURE(name);
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        const Problem problem{dtype};
+        RMSprop optimizer({.learning_rate = 0.0625,
+                           .schedule = step_decay(6, 0.5),
+                           .momentum = momentum,
+                           .alpha = 0.875,
+                           .eps = 0.125,
+                           .style = style});
+        const auto take_step = [&](int step) { optimizer.step(problem.gradients(step)); };
+        CHECK(is_close(trajectory(problem, take_step), cast(recipe_value(name), dtype)));
+      }
+    }
+  }
+}
+
+TEST_CASE("TensorFlow's RMSprop and the weight average have the same bits on every kernel") {
+  const auto train = [](DType dtype, double momentum) {
+    const ParameterStore store({.dtype = dtype});
+    const Parameter w = store.root().parameter("w", 9001, Init::normal(0, 1));
+    RMSprop optimizer(
+        {.weight_decay = 0.1, .momentum = momentum, .style = RMSpropStyle::tensorflow});
+    WeightAverage average(store, {.decay = 0.9});
+    for (int step = 0; step < 3; ++step) {
+      Gradients gradients;
+      gradients.set(w, random_tensor(9001, step, dtype));
+      optimizer.step(gradients);
+      average.update();
+    }
+    return average.values();
+  };
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const double momentum : {0.0, 0.9}) {
+      TensorMap expected;
+      with_portable_kernels([&] { expected = train(dtype, momentum); });
+      for_each_simd_target([&] { CHECK(have_same_bits(train(dtype, momentum), expected)); });
+    }
+  }
+}
+
+TEST_CASE("TensorFlow's RMSprop takes extreme gradients, and no other style's moments") {
+  ParameterStore store = new_store();
+  const Parameter w = store.root().parameter("w", 3, Init::constant(0));
+  Gradients gradients;
+  gradients.set(w, on_device(tensor({1e30F, 0.0F, -2e-30F})));
+  RMSprop optimizer(
+      {.learning_rate = 1, .momentum = 0.5, .alpha = 0.75, .eps = 0, .style = RMSpropStyle::keras});
+  optimizer.step(gradients);
+  CHECK(has_values(w.value(), {-2, 0, 2}));
+
+  const TemporaryFolder folder;
+  save_checkpoint(folder / "run", store, {.optimizers = {optimizer}});
+  const CheckpointOptions other{.optimizers = {RMSprop()}, .allow_new_settings = true};
+  CHECK_REFUSED(load_checkpoint(folder / "run", store, other), "RMSprop (Keras)");
 }
 
 TEST_CASE("accumulation, clipping and a schedule together match PyTorch") {
