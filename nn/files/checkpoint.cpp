@@ -86,6 +86,17 @@ void note_settings(Metadata& settings, const LBFGSOptions& options) {
   settings["lbfgs/history"] = fmt::format("{}", options.history);
 }
 
+template <class Handle, class State>
+detail::HeldTogether<State> hold_and_copy(const std::vector<Handle>& handles,
+                                          std::vector<State>& copies) {
+  std::vector<std::shared_ptr<State>> shared;
+  shared.reserve(handles.size());
+  for (const Handle& handle : handles) shared.push_back(NnAccess::shared(handle));
+  detail::HeldTogether held(shared);
+  for (const auto& state : shared) copies.push_back(held[state]);
+  return held;
+}
+
 /// The store's values and the optimisers' states between two steps, whichever thread takes those.
 struct Snapshot {
   std::vector<ParameterStore::Entry> entries;
@@ -95,14 +106,11 @@ struct Snapshot {
   std::optional<LBFGSState> lbfgs;
 
   Snapshot(const ParameterStore& store, const CheckpointOptions& run) : entries(store.entries()) {
-    std::vector<std::shared_ptr<OptimizerState>> shared;
-    shared.reserve(run.optimizers.size());
-    for (const Optimizer& optimizer : run.optimizers) shared.push_back(NnAccess::shared(optimizer));
-    const detail::HeldTogether held(shared);
-    for (const auto& optimizer : shared) optimizers.push_back(held[optimizer]);
+    const auto held_optimizers = hold_and_copy(run.optimizers, optimizers);
+    const auto held_averages = hold_and_copy(run.averages, averages);
+    std::optional<Held<LBFGSState>> held_lbfgs;
+    if (run.lbfgs) lbfgs = *held_lbfgs.emplace(NnAccess::shared(*run.lbfgs));
     for (const ParameterStore::Entry& entry : entries) values.push_back(entry.parameter.value());
-    for (const auto& average : run.averages) averages.push_back(*Held(NnAccess::shared(average)));
-    if (run.lbfgs) lbfgs = *Held(NnAccess::shared(*run.lbfgs));
   }
 };
 

@@ -218,8 +218,7 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
 
 bool BatchNorm::is_frozen() const {
   const auto frozen = [](const Parameter& parameter) { return detail::hold(parameter)->frozen; };
-  if (!frozen(weight())) return false;
-  return bias() ? frozen(*bias()) : has_scale_ || frozen(running_mean_);
+  return frozen(weight()) && frozen(bias().value_or(has_scale_ ? weight() : running_mean_));
 }
 
 Tensor BatchNorm::operator()(Tensor x, Mode mode) const {

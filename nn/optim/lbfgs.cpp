@@ -3,6 +3,8 @@
 #include <spool/math.h>
 #include <spool/reduce.h>
 
+#include <optional>
+
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
 #include "nn/optim/lbfgs_state.h"
@@ -81,6 +83,7 @@ class LBFGSStep {
 
   LBFGSResult run() {
     std::vector<Tensor> parts;
+    parts.reserve(accepted_.size());
     for (const Tensor& value : accepted_) parts.push_back(flatten(value));
     here_ = measure(concat(parts));
     if (!std::isfinite(here_.loss) || !std::isfinite(largest_magnitude(here_.gradient))) {
@@ -99,6 +102,7 @@ class LBFGSStep {
   /// Returns the parameters' new values.
   std::vector<Tensor> assign(const Tensor& weights) const {
     std::vector<int64_t> sizes;
+    sizes.reserve(accepted_.size());
     for (const Tensor& value : accepted_) sizes.push_back(value.numel());
     std::vector<Tensor> values = split_sizes(weights, sizes);
     std::size_t i = 0;
