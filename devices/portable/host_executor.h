@@ -5,7 +5,7 @@
 #include "core/memory/memory.h"
 #include "devices/cpu/parallel.h"
 #include "devices/kernels/index.h"
-#include "devices/portable/reducer.h"
+#include "devices/portable/rules/reducer.h"
 
 namespace spool::portable {
 

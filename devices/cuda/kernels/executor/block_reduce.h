@@ -6,7 +6,7 @@
 
 #include "devices/cuda/kernels/executor/block.h"
 #include "devices/kernels/walk.h"
-#include "devices/portable/reducer.h"
+#include "devices/portable/rules/reducer.h"
 
 namespace spool::cuda {
 

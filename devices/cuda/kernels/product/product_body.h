@@ -4,7 +4,7 @@
 #include "devices/cuda/kernels/product/product_output.h"
 #include "devices/cuda/kernels/product/product_plan.h"
 #include "devices/cuda/kernels/product/tile.h"
-#include "devices/portable/reducer.h"
+#include "devices/portable/rules/reducer.h"
 
 namespace spool::cuda {
 
