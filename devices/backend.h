@@ -25,6 +25,7 @@ namespace spool::kernels {
   ROW(Copy)                     \
   ROW(Reduce)                   \
   ROW(Scan)                     \
+  ROW(Argsort)                  \
   ROW(CheckIndices)             \
   ROW(Gather)                   \
   ROW(ScatterAdd)               \

@@ -1,5 +1,5 @@
-// Kernels that follow i64 indices. A GPU reports a bad index only when the host next waits for it,
-// so every kernel that reads indices or labels must pass over those out of range.
+// Kernels that make or follow i64 indices. A GPU reports a bad index only when the host next waits
+// for it, so every kernel that reads indices or labels must pass over those out of range.
 #pragma once
 
 #include "devices/kernels/walk.h"
@@ -48,6 +48,19 @@ struct ScatterAdd {
   const int64_t* indices;
   const void* updates;
   void* y;
+};
+
+/// The positions of the first `count` elements of each line in sorted order, in any dtype. Equal
+/// elements keep their order, NaN is the largest, and -0 equals 0. y is [outer, count, inner].
+struct Argsort {
+  static constexpr int64_t longest_line = int64_t{1} << 32;
+
+  DType dtype;
+  AxisExtents extents;
+  int64_t count;
+  bool descending;
+  const void* x;
+  int64_t* y;
 };
 
 /// y[i] = i.

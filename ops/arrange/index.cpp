@@ -32,6 +32,22 @@ struct CheckIndicesOp {
   }
 };
 
+/// Its input is i64 flags.
+struct CheckNoneOp {
+  static constexpr const char* name = "check_none";
+  const char* op;
+  const char* complaint;
+  SPOOL_ATTRIBUTES(op, complaint);
+
+  std::array<TensorSpec, 0> infer(Inputs /*inputs*/) const { return {}; }
+
+  void forward(Forward& call) const {
+    const Tensor& flags = call.input(0);
+    kernels::launch(call.device(), kernels::CheckIndices{op, nullptr, flags.numel(), 1,
+                                                         indices_of(flags), complaint});
+  }
+};
+
 /// The inputs are x and checked indices.
 struct TakeOp {
   static constexpr const char* name = "take";
@@ -101,7 +117,7 @@ void TakeOp::backward(Backward& call) const {
 
 }  // namespace
 
-OpTypes index_ops() { return op_types<CheckIndicesOp, TakeOp, ScatterAddOp>(); }
+OpTypes index_ops() { return op_types<CheckIndicesOp, CheckNoneOp, TakeOp, ScatterAddOp>(); }
 
 Tensor checked_indices(const char* op, const char* noun, const Tensor& indices, int64_t bound) {
   if (is_floating(indices.dtype()) || indices.dtype() == DType::boolean) {
@@ -110,6 +126,20 @@ Tensor checked_indices(const char* op, const char* noun, const Tensor& indices, 
   Tensor wide = indices.dtype() == DType::i64 ? indices : cast(indices, DType::i64);
   if (wide.numel() > 0) apply_op(CheckIndicesOp{op, noun, bound}, wide);
   return wide;
+}
+
+void require_none(const char* op, const Tensor& flags, const char* complaint) {
+  if (flags.numel() > 0) apply_op(CheckNoneOp{op, complaint}, cast(flags, DType::i64));
+}
+
+CheckedLabels checked_labels(const char* op, const Tensor& labels, int64_t classes,
+                             std::optional<int64_t> ignore_index) {
+  if (!ignore_index || is_floating(labels.dtype()) || labels.dtype() == DType::boolean) {
+    return {checked_indices(op, "label", labels, classes), {}};
+  }
+  const Tensor wide = cast(labels, DType::i64);
+  const Tensor counted = not_equal(wide, *ignore_index);
+  return {checked_indices(op, "label", where(counted, wide, 0), classes), counted};
 }
 
 }  // namespace detail

@@ -1,4 +1,4 @@
-// Tensors of regular values. Every device gets the same bits.
+// Tensors of regular values, and triangular masks. Every device gets the same bits.
 #include <spool/arrange.h>
 #include <spool/math.h>
 
@@ -68,6 +68,17 @@ Tensor integer_points(Scalar first, Scalar last, int64_t count, DType dtype) {
   });
 }
 
+Tensor keep_triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
+  if (x.rank() < 2)
+    detail::fail(op, "shape {} holds no matrix; it needs rank 2 or more", x.shape());
+  if (x.numel() == 0) return x;
+  const TensorOptions places = {.dtype = DType::i64, .device = x.device()};
+  const Tensor columns = arange(x.dim(-1), places);
+  const Tensor edge =
+      unsqueeze(arange(x.dim(-2), places), 1) + std::clamp(diagonal, -x.dim(-2), x.dim(-1));
+  return where(lower ? columns <= edge : columns >= edge, x, 0);
+}
+
 }  // namespace
 
 detail::OpTypes detail::range_ops() { return op_types<ArangeOp>(); }
@@ -118,5 +129,8 @@ Tensor eye(int64_t size, const TensorOptions& options) {
   const Tensor positions = arange(size, {.dtype = DType::i64, .device = options.device});
   return cast(equal(unsqueeze(positions, 1), positions), options.dtype);
 }
+
+Tensor tril(const Tensor& x, int64_t diagonal) { return keep_triangle("tril", x, diagonal, true); }
+Tensor triu(const Tensor& x, int64_t diagonal) { return keep_triangle("triu", x, diagonal, false); }
 
 }  // namespace spool

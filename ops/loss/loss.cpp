@@ -4,18 +4,18 @@
 
 #include "autograd/tape/sweep.h"
 #include "devices/kernels/softmax.h"
+#include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
 #include "ops/shared/families.h"
-#include "ops/shared/matrix_shapes.h"
 
 namespace spool {
 namespace detail {
 namespace {
 
-Tensor smoothed(const Tensor& target, double smoothing) {
+Tensor smoothed(const Tensor& target, double smoothing, int axis = -1) {
   if (smoothing == 0) return target;
-  return target * (1 - smoothing) + smoothing / static_cast<double>(target.dim(-1));
+  return target * (1 - smoothing) + smoothing / static_cast<double>(target.dim(axis));
 }
 
 /// Inputs are the logits, their checked labels and, for the gradient, the losses' cotangent.
@@ -62,23 +62,59 @@ struct CrossEntropyOp {
   }
 };
 
-Tensor losses_for_labels(const Tensor& logits, const Tensor& labels, double smoothing) {
-  constexpr const char* op = CrossEntropyOp::name;
-  const Shape expected = leading_dims(logits.shape(), logits.rank() - 1);
-  if (labels.shape() != expected) {
-    fail(op,
-         "logits of shape {} need labels of shape {}, not {}; classes are on the last axis, so "
-         "labels have one rank less",
-         logits.shape(), expected, labels.shape());
-  }
-  if (logits.dim(-1) == 0 && labels.numel() > 0) {
-    fail(op, "logits of shape {} have no class for a label to name", logits.shape());
-  }
-  return apply_op(CrossEntropyOp{smoothing}, logits,
-                  checked_indices(op, "label", labels, logits.dim(-1)));
+Tensor combine_losses(Tensor losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::sum ? sum(losses) : mean(losses);
 }
 
-Tensor losses_for_probabilities(const Tensor& logits, const Tensor& target, double smoothing) {
+/// Each sample's loss, for checked labels and the weights that they have, if any.
+Tensor losses_for_labels(const Tensor& logits, int axis, const Tensor& labels,
+                         const Tensor& label_weights, const CrossEntropyOptions& options) {
+  const double smoothing = options.label_smoothing;
+  const auto weighted = [](const Tensor& weights, Tensor terms) {
+    return weights.defined() ? mul_or_zero(weights, std::move(terms)) : terms;
+  };
+  if (axis == logits.rank() - 1 && (smoothing == 0 || !label_weights.defined())) {
+    return weighted(label_weights, apply_op(CrossEntropyOp{smoothing}, logits, labels));
+  }
+  const Tensor logs = log_softmax(logits, axis);
+  // The lookup comes first so that its gradient comes last, and is added in place.
+  const Tensor own =
+      -weighted(label_weights, squeeze(take_along_axis(logs, unsqueeze(labels, axis), axis), axis));
+  if (smoothing == 0) return own;
+  const Tensor weights =
+      label_weights.defined() ? along_axis(options.class_weights, axis, logits.rank()) : Tensor();
+  return mul_or_zero(1 - smoothing, own) - smoothing * mean(weighted(weights, logs), axis);
+}
+
+Tensor loss_for_labels(const Tensor& logits, int axis, const Tensor& target,
+                       const CrossEntropyOptions& options) {
+  constexpr const char* op = CrossEntropyOp::name;
+  const Shape expected = spliced(logits.shape(), axis, 1, {});
+  if (target.shape() != expected) {
+    fail(op,
+         "logits of shape {} need labels of shape {}, not {}; class_axis is {}, and labels have "
+         "one rank less",
+         logits.shape(), expected, target.shape(), options.class_axis);
+  }
+  if (logits.dim(axis) == 0 && target.numel() > 0) {
+    fail(op, "logits of shape {} have no class for a label to name", logits.shape());
+  }
+  const auto [labels, counted] = checked_labels(op, target, logits.dim(axis), options.ignore_index);
+  Tensor weights = options.class_weights.defined() ? take(options.class_weights, labels) : Tensor();
+  Tensor losses = losses_for_labels(logits, axis, labels, weights, options);
+  if (counted.defined()) {
+    losses = where(counted, std::move(losses), 0);
+    weights = weights.defined() ? where(counted, weights, 0) : cast(counted, logits.dtype());
+  }
+  Tensor loss = combine_losses(std::move(losses), options.reduction);
+  if (options.reduction != Reduction::mean || !weights.defined()) return loss;
+  const Tensor mean_weight = mean(weights);
+  return where(equal(mean_weight, 0), 0, loss / mean_weight);
+}
+
+Tensor loss_for_probabilities(const Tensor& logits, int axis, const Tensor& target,
+                              const CrossEntropyOptions& options) {
   constexpr const char* op = CrossEntropyOp::name;
   if (target.shape() != logits.shape()) {
     fail(op,
@@ -87,7 +123,13 @@ Tensor losses_for_probabilities(const Tensor& logits, const Tensor& target, doub
          logits.shape(), target.spec());
   }
   require_same_dtype(op, logits, target);
-  return -sum(mul_or_zero(smoothed(target, smoothing), log_softmax(logits)), -1);
+  if (options.ignore_index) fail(op, "ignore_index needs labels, but the target is probabilities");
+  Tensor shares = smoothed(target, options.label_smoothing, axis);
+  if (options.class_weights.defined()) {
+    shares *= along_axis(options.class_weights, axis, logits.rank());
+  }
+  return combine_losses(-sum(mul_or_zero(std::move(shares), log_softmax(logits, axis)), axis),
+                        options.reduction);
 }
 
 void require_matching_target(const char* op, const Tensor& prediction, const Tensor& target) {
@@ -99,9 +141,11 @@ void require_matching_target(const char* op, const Tensor& prediction, const Ten
   }
 }
 
-Tensor combine_losses(Tensor losses, Reduction reduction) {
-  if (reduction == Reduction::none) return losses;
-  return reduction == Reduction::sum ? sum(losses) : mean(losses);
+Tensor error_of(const char* op, const Tensor& prediction, const Tensor& target,
+                const LossOptions& options) {
+  require_matching_target(op, prediction, target);
+  if (options.pos_weight.defined()) fail(op, "pos_weight is for binary_cross_entropy_with_logits");
+  return prediction - target;
 }
 
 }  // namespace
@@ -115,22 +159,26 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   constexpr const char* op = "cross_entropy";
   detail::require_float(op, logits);
   if (logits.rank() == 0) detail::fail(op, "the logits have rank 0, but must be [..., classes]");
-  const double smoothing = options.label_smoothing;
-  detail::require_fraction(op, "label_smoothing", smoothing);
-  return detail::combine_losses(is_floating(target.dtype())
-                                    ? detail::losses_for_probabilities(logits, target, smoothing)
-                                    : detail::losses_for_labels(logits, target, smoothing),
-                                options.reduction);
+  const int axis = detail::resolve_axis(op, options.class_axis, logits.rank());
+  detail::require_fraction(op, "label_smoothing", options.label_smoothing);
+  const TensorSpec per_class = detail::with_shape(logits.spec(), logits.dim(axis));
+  if (const Tensor& weights = options.class_weights;
+      weights.defined() && weights.spec() != per_class) {
+    detail::fail(op, "class_weights is {}, but logits {} with class_axis {} need {}",
+                 weights.spec(), logits.spec(), options.class_axis, per_class);
+  }
+  return is_floating(target.dtype()) ? detail::loss_for_probabilities(logits, axis, target, options)
+                                     : detail::loss_for_labels(logits, axis, target, options);
 }
 
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
-  detail::require_matching_target("mse_loss", prediction, target);
-  return detail::combine_losses(square(prediction - target), options.reduction);
+  return detail::combine_losses(square(detail::error_of("mse_loss", prediction, target, options)),
+                                options.reduction);
 }
 
 Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
-  detail::require_matching_target("l1_loss", prediction, target);
-  return detail::combine_losses(abs(prediction - target), options.reduction);
+  return detail::combine_losses(abs(detail::error_of("l1_loss", prediction, target, options)),
+                                options.reduction);
 }
 
 Tensor huber_loss(const Tensor& prediction, const Tensor& target, const HuberOptions& options) {
@@ -146,12 +194,27 @@ Tensor huber_loss(const Tensor& prediction, const Tensor& target, const HuberOpt
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const LossOptions& options) {
-  detail::require_matching_target("binary_cross_entropy_with_logits", logits, target);
+  constexpr const char* op = "binary_cross_entropy_with_logits";
+  detail::require_matching_target(op, logits, target);
   // Each side of 0 has a smooth formula that cannot overflow there. Joining them with abs and relu
   // would spoil the derivatives at exactly 0, where a new net's logits often are.
   const Tensor positive = logits > 0;
-  const Tensor linear_part = detail::mul_or_zero(cast(positive, logits.dtype()) - target, logits);
-  return detail::combine_losses(linear_part + log1p(exp(where(positive, -logits, logits))),
+  Tensor curve = log1p(exp(where(positive, -logits, logits)));
+  Tensor slope;
+  if (const Tensor& weight = options.pos_weight; weight.defined()) {
+    detail::require_same_dtype(op, logits, weight);
+    if (detail::broadcast_shapes(op, logits.shape(), weight.shape()) != logits.shape()) {
+      detail::fail(op, "pos_weight {} must broadcast to the logits' shape {}", weight.shape(),
+                   logits.shape());
+    }
+    const Tensor yes = weight * target;
+    const Tensor no = 1 - target;
+    slope = where(positive, no, -yes);
+    curve *= yes + no;
+  } else {
+    slope = cast(positive, logits.dtype()) - target;
+  }
+  return detail::combine_losses(detail::mul_or_zero(std::move(slope), logits) + std::move(curve),
                                 options.reduction);
 }
 

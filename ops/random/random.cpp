@@ -1,7 +1,10 @@
 #include "devices/kernels/random.h"
 
-#include <spool/math.h>
+#include <spool/arrange.h>
+#include <spool/normalize.h>
 #include <spool/random.h>
+#include <spool/reduce.h>
+#include <spool/tape.h>
 
 #include <cmath>
 
@@ -141,6 +144,39 @@ Tensor Generator::permutation(int64_t count, const IntegerOptions& options) cons
     std::swap(order[i], order[words[i] % (i + 1)]);
   }
   return to(cast(tensor(order), options.dtype), options.device);
+}
+
+Tensor Generator::categorical(const Tensor& logits) const {
+  return squeeze(categorical(logits, 1), -1);
+}
+
+Tensor Generator::categorical(const Tensor& logits, int64_t draws) const {
+  constexpr const char* op = "categorical";
+  detail::require_float(op, logits);
+  detail::require_at_least(op, "the number of draws", draws, 0);
+  if (logits.rank() == 0 || logits.dim(-1) == 0) {
+    detail::fail(op, "logits of shape {} have no class to draw on their last axis", logits.shape());
+  }
+  const int64_t classes = logits.dim(-1);
+  const int64_t rows = logits.numel() / classes;
+  const Device device = logits.device();
+  // Each class owns a stretch of the running sum, which is empty if its chance is 0.
+  const Tensor ends = flatten(cumsum(cast(softmax(detach(logits)), DType::f64), -1));
+  const Tensor row_starts =
+      unsqueeze(arange(rows, {.dtype = DType::i64, .device = device}) * classes, 1);
+  const Tensor totals = take(ends, row_starts + (classes - 1));
+  detail::require_none(op, is_nan(totals), "a row of logits has NaN or +inf, or only -inf");
+  const Tensor points =
+      totals * uniform({rows, draws}, 0, 1, {.dtype = DType::f64, .device = device});
+  // Bisects for the first end beyond each point.
+  Tensor found = broadcast_to(row_starts, points.shape());
+  for (int64_t left = classes; left > 1; left -= left / 2) {
+    const Tensor middle = found + left / 2;
+    found = where(take(ends, middle - 1) <= points, middle, found);
+  }
+  Ints dims = logits.shape();
+  dims[-1] = draws;
+  return reshape(found - row_starts, dims);
 }
 
 Tensor dropout(Tensor x, double rate, const Generator& generator) {

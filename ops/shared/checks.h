@@ -3,6 +3,8 @@
 
 #include <spool/op.h>
 
+#include <optional>
+
 #include "autograd/op/registry.h"
 #include "autograd/op/row_rule.h"
 #include "autograd/op/views.h"
@@ -28,6 +30,18 @@ void require_number(std::string_view op, const Tensor& x);
 /// Returns `x`.
 Tensor require_bool(std::string_view op, const Tensor& x);
 void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b);
+
+/// Refuses if any of the bool `flags` holds; on a GPU, when a value is next read back. `op` and
+/// `complaint` are string literals.
+void require_none(const char* op, const Tensor& flags, const char* complaint);
+
+struct CheckedLabels {
+  Tensor classes;  ///< i64, with 0 in the place of what is ignored.
+  Tensor counted;  ///< bool. Undefined without an index to ignore.
+};
+/// Refuses a label that is neither in [0, classes) nor `ignore_index`, as `require_none` would.
+CheckedLabels checked_labels(const char* op, const Tensor& labels, int64_t classes,
+                             std::optional<int64_t> ignore_index);
 
 /// `axis` in [0, rank), counting a negative one from the end.
 int resolve_axis(std::string_view op, int64_t axis, int rank);

@@ -15,6 +15,11 @@ struct FieldsOf<kernels::PixelPositions> {
   SPOOL_ATTRIBUTES(start, step, denominator);
 };
 
+template <>
+struct FieldsOf<kernels::ResampleFilter> {
+  SPOOL_ATTRIBUTES(positions, antialias, cubic_coefficient);
+};
+
 /// One spatial dim's change of size.
 struct AxisResize {
   int axis;
@@ -28,9 +33,9 @@ struct ResampleOp {
   static constexpr const char* name = "resample";
   AxisResize resize;
   kernels::ResampleFn fn;
-  kernels::PixelPositions positions = {};
+  kernels::ResampleFilter filter = {};
   bool adjoint = false;
-  SPOOL_ATTRIBUTES(resize, fn, positions, adjoint);
+  SPOOL_ATTRIBUTES(resize, fn, filter, adjoint);
 
   TensorSpec infer(Inputs inputs) const {
     Ints dims = inputs[0].shape();
@@ -41,11 +46,11 @@ struct ResampleOp {
     const Tensor& x = call.input(0);
     kernels::AxisExtents extents = kernels::extents_around(x.shape(), resize.axis, resize.axis);
     extents.length = resize.from;
-    kernels::launch(call.device(), kernels::Resample{fn, x.dtype(), extents, resize.to, positions,
+    kernels::launch(call.device(), kernels::Resample{fn, x.dtype(), extents, resize.to, filter,
                                                      adjoint, data_of(x), call.output_data()});
   }
   void backward(Backward& call) const {
-    call.add_gradient(0, apply_op(ResampleOp{resize, fn, positions, !adjoint}, call.take_grad()));
+    call.add_gradient(0, apply_op(ResampleOp{resize, fn, filter, !adjoint}, call.take_grad()));
   }
 };
 
@@ -61,10 +66,11 @@ inline void require_pixels(const char* op, const LayoutAxes& layout, const Tenso
 }
 
 /// Checks `size`, and applies `step(x, resize)` to each spatial dim whose size changes, from the
-/// last to the first. In that order, maxima of maxima find the first in row-major order.
+/// last to the first. In that order, maxima of maxima find the first in row-major order. With
+/// `shrinks_first`, outer dims shrink before that, which leaves less for the slow, innermost pass.
 template <class Step>
 Tensor resize_each_axis(const char* op, Tensor x, const Ints& size, const Layout& layout_letters,
-                        const Step& step) {
+                        const Step& step, bool shrinks_first = false) {
   const LayoutAxes layout(layout_letters);
   require_pixels(op, layout, x);
   Ints dims = x.shape();
@@ -76,6 +82,10 @@ Tensor resize_each_axis(const char* op, Tensor x, const Ints& size, const Layout
     length = sizes[dim];
   }
   if (x.numel() == 0) return reshape(std::move(x), dims);
+  for (int dim = 0; shrinks_first && dim < layout.spatial_count(); ++dim) {
+    const int axis = layout.spatial(dim);
+    if (x.dim(axis) > sizes[dim]) x = step(x, AxisResize{axis, x.dim(axis), sizes[dim]});
+  }
   for (int dim = layout.spatial_count() - 1; dim >= 0; --dim) {
     const int axis = layout.spatial(dim);
     if (x.dim(axis) != sizes[dim]) x = step(x, AxisResize{axis, x.dim(axis), sizes[dim]});

@@ -38,6 +38,27 @@ Tensor nearest_along(const Tensor& x, const AxisResize& resize, PixelAlignment a
   return take(x, to(tabulate(resize.to, source), x.device()), resize.axis);
 }
 
+kernels::ResampleFilter filter_for(AxisResize resize, const ResizeOptions& options) {
+  PixelAlignment alignment = options.alignment;
+  if (options.antialias && alignment == PixelAlignment::corners) {
+    // PyTorch takes only the step from the corners, and starts half a step in.
+    resize = {resize.axis, resize.to > 1 ? resize.from - 1 : 0,
+              std::max<int64_t>(resize.to - 1, 1)};
+    alignment = PixelAlignment::centers;
+  }
+  return {pixel_positions(resize, alignment), options.antialias,
+          options.cubic_coefficient.value_or(options.antialias ? -0.5 : -0.75)};
+}
+
+Tensor interpolate(const char* op, kernels::ResampleFn fn, const Tensor& x, const Ints& size,
+                   const ResizeOptions& options) {
+  require_float(op, x);
+  const auto along = [&](const Tensor& part, const AxisResize& resize) {
+    return apply_op(ResampleOp{resize, fn, filter_for(resize, options)}, part);
+  };
+  return resize_each_axis(op, x, size, options.layout, along, true);
+}
+
 }  // namespace
 
 OpTypes resize_ops() { return op_types<ResampleOp>(); }
@@ -45,6 +66,10 @@ OpTypes resize_ops() { return op_types<ResampleOp>(); }
 }  // namespace detail
 
 Tensor resize_nearest(const Tensor& x, const Ints& output_size, const ResizeOptions& options) {
+  if (options.antialias || options.cubic_coefficient) {
+    detail::fail("resize_nearest",
+                 "it has no filter, so it takes no antialias or cubic_coefficient");
+  }
   const PixelAlignment alignment =
       options.alignment == PixelAlignment::automatic ? PixelAlignment::origins : options.alignment;
   return detail::resize_each_axis("resize_nearest", x, output_size, options.layout,
@@ -54,13 +79,17 @@ Tensor resize_nearest(const Tensor& x, const Ints& output_size, const ResizeOpti
 }
 
 Tensor resize_bilinear(const Tensor& x, const Ints& output_size, const ResizeOptions& options) {
-  detail::require_float("resize_bilinear", x);
-  const auto interpolate = [&](const Tensor& part, const detail::AxisResize& resize) {
-    return apply_op(detail::ResampleOp{resize, kernels::ResampleFn::linear,
-                                       detail::pixel_positions(resize, options.alignment)},
-                    part);
-  };
-  return detail::resize_each_axis("resize_bilinear", x, output_size, options.layout, interpolate);
+  constexpr const char* op = "resize_bilinear";
+  if (options.cubic_coefficient) detail::fail(op, "cubic_coefficient is for resize_bicubic");
+  return detail::interpolate(op, kernels::ResampleFn::linear, x, output_size, options);
+}
+
+Tensor resize_bicubic(const Tensor& x, const Ints& output_size, const ResizeOptions& options) {
+  constexpr const char* op = "resize_bicubic";
+  if (const double a = options.cubic_coefficient.value_or(0); !(a >= -1 && a <= 0)) {
+    detail::fail(op, "cubic_coefficient is {}, but must be in [-1, 0]", a);
+  }
+  return detail::interpolate(op, kernels::ResampleFn::cubic, x, output_size, options);
 }
 
 }  // namespace spool

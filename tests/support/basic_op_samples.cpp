@@ -142,6 +142,9 @@ OpSamples arranging_samples() {
       {"take_along_axis",
        [rows](In t) { return take_along_axis(t, reshape(rows(t), {1, 3, 1}), 2); },
        {x}},
+      {"sort", [](In t) { return sort(t, 1).values; }, {x}},
+      {"top_k", [](In t) { return top_k(t, 2).values; }, {x}},
+      {"tril and triu", [](In t) { return std::array{tril(t), triu(t, 1)}; }, {x}},
       {"scatter_add", [rows](In a, In b) { return scatter_add(a, rows(a), b, 1); }, {x, y}},
   };
 }

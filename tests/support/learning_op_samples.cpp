@@ -53,6 +53,21 @@ OpSamples loss_samples() {
                       huber_loss(x, t, {.reduction = none, .delta = 0.5}),
                       binary_cross_entropy_with_logits(x, t, {.reduction = none})};
   };
+  const auto weighted = [](double smoothing, int axis) {
+    return [=](Tensor logits, Tensor weights) {
+      const Tensor labels = arange(4, {.dtype = DType::i64, .device = logits.device()});
+      return cross_entropy(logits, labels,
+                           {.label_smoothing = smoothing,
+                            .class_weights = weights + 2,
+                            .ignore_index = 1,
+                            .class_axis = axis});
+    };
+  };
+  const auto with_pos_weight = [](Tensor x, Tensor t, Tensor weight) {
+    return binary_cross_entropy_with_logits(x, t,
+                                            {.reduction = Reduction::none, .pos_weight = weight});
+  };
+  const auto drawn = [](Tensor x) { return take_along_axis(x, Generator(1).categorical(x, 2), 1); };
   const std::vector<Tensor> pair = random_inputs_of({{3, 5}, {3, 5}});
   return {
       {"softmax", [](Tensor x) { return softmax(x); }, random_inputs_of({{2, 17}})},
@@ -67,6 +82,10 @@ OpSamples loss_samples() {
       {"binary_cross_entropy_with_logits",
        [](Tensor x, Tensor t) { return binary_cross_entropy_with_logits(x, t); }, pair},
       {"unreduced losses", each_loss, pair},
+      {"weighted cross_entropy", weighted(0, -1), random_inputs_of({{4, 4}, {4}})},
+      {"weighted, smoothed cross_entropy", weighted(0.1, 0), random_inputs_of({{4, 4}, {4}})},
+      {"pos_weight", with_pos_weight, random_inputs_of({{3, 5}, {3, 5}, {5}})},
+      {"categorical", drawn, {pair[0]}},
   };
 }
 
@@ -90,6 +109,9 @@ OpSamples norm_samples() {
       {"layer_norm's gradient", pullback_of(by_rows), random_inputs_of({{2, 5}, {5}, {5}, {2, 5}})},
       {"group_norm", [](Tensor x, Tensor s, Tensor b) { return group_norm(x, 2, s, b); },
        with_four},
+      {"local_response_norm",
+       [](Tensor x) { return local_response_norm(x, 2, {.alpha = 1}); },
+       {with_four[0]}},
       {"dropout", [](Tensor x) { return dropout(x, 0.4, Generator(1)); }, {with_four[0]}},
   };
 }

@@ -1,4 +1,4 @@
-// Bilinear resizes and adaptive average pools, one axis at a time.
+// Bilinear and bicubic resizes and adaptive average pools, one axis at a time.
 #include "devices/cpu/parallel.h"
 #include "devices/cpu/tuned.h"
 #include "devices/cpu/window/resample_table.h"

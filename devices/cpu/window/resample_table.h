@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "devices/kernels/resample.h"
@@ -26,18 +27,22 @@ struct ResampleTable {
         sums(resample.adjoint ? resample.extents.length : resample.output_length) {
     // Neither end of a mix moves back, so the outputs that read an input are consecutive too.
     for (int64_t output = 0; output < resample.output_length; ++output) {
-      const kernels::InputRange inputs = mix_of(resample, output).inputs;
+      const kernels::InputRange inputs = kernels::ResampleMix(resample, output).inputs;
       for (int64_t input = inputs.first; input <= inputs.last; ++input) {
         Sum& sum = sums[resample.adjoint ? input : output];
         if (sum.count++ == 0) sum.first_source = resample.adjoint ? output : input;
       }
     }
-    for (int64_t target = 0; target < std::ssize(sums); ++target) {
-      Sum& sum = sums[target];
-      sum.first_weight = std::ssize(weights);
-      for (int64_t source = sum.first_source; source < sum.first_source + sum.count; ++source) {
-        weights.push_back(resample.adjoint ? mix_of(resample, source).weight(target)
-                                           : mix_of(resample, target).weight(source));
+    int64_t terms = 0;
+    for (Sum& sum : sums) sum.first_weight = std::exchange(terms, terms + sum.count);
+    weights.resize(terms);
+    for (int64_t output = 0; output < resample.output_length; ++output) {
+      const kernels::ResampleMix mix(resample, output);
+      const double total = mix.total_weight();
+      for (int64_t input = mix.inputs.first; input <= mix.inputs.last; ++input) {
+        const Sum& sum = sums[resample.adjoint ? input : output];
+        const int64_t source = resample.adjoint ? output : input;
+        weights[sum.first_weight + source - sum.first_source] = mix.weight(input) / total;
       }
     }
   }

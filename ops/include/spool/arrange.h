@@ -52,6 +52,36 @@ Tensor scatter_add(Tensor x, const Tensor& indices, const Tensor& updates, int64
 /// Appends an axis of `classes` with a 1 at each integer label, which is checked as an index is.
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::f32);
 
+/// Keeps the elements of each matrix in the last two axes that are on and below, or on and above, a
+/// diagonal. The rest become 0, even a NaN. Diagonal 1 is the first above the main one.
+Tensor tril(const Tensor& x, int64_t diagonal = 0);
+Tensor triu(const Tensor& x, int64_t diagonal = 0);
+
+struct SortOptions {
+  detail::NamedFields named = {};
+  bool descending = false;
+};
+
+struct TopKOptions {
+  detail::NamedFields named = {};
+  /// If false, the smallest, in ascending order.
+  bool largest = true;
+};
+
+struct SortResult {
+  Tensor values;
+  /// i64: where each value was along the axis.
+  Tensor indices;
+};
+
+/// Stable in both directions: equal elements keep their order. NaN is larger than all else, and -0
+/// equals 0. A value's gradient goes back to where it was.
+SortResult sort(const Tensor& x, int64_t axis = -1, const SortOptions& options = {});
+/// The indices alone.
+Tensor argsort(const Tensor& x, int64_t axis = -1, const SortOptions& options = {});
+/// The first `k` of a descending sort, at less cost. `k` is from 0 to the extent of the axis.
+SortResult top_k(const Tensor& x, int64_t k, int64_t axis = -1, const TopKOptions& options = {});
+
 /// 0, 1, ... up to `count` - 1. It is f32 unless told otherwise, as every new tensor is. A dtype
 /// that cannot hold them all exactly is refused: f32 ends at 2^24.
 Tensor arange(int64_t count, const TensorOptions& options = {});

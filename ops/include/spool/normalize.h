@@ -50,4 +50,19 @@ struct GroupNormOptions {
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
                   const GroupNormOptions& options = {});
 
+struct LocalResponseNormOptions {
+  detail::NamedFields named = {};
+  /// -1 for channels-last, 1 for NCHW.
+  int64_t channel_axis = -1;
+  double alpha = 1e-4;
+  double beta = 0.75;
+  double k = 1;
+};
+
+/// As PyTorch's LocalResponseNorm: x / (k + alpha / size * s)^beta, where s sums the squares of
+/// `size` neighbouring channels. An even window has one more before its channel than after. Unlike
+/// the others here, it needs inputs whose squares are finite.
+Tensor local_response_norm(const Tensor& x, int64_t size,
+                           const LocalResponseNormOptions& options = {});
+
 }  // namespace spool

@@ -33,6 +33,12 @@ class Generator {
                   const IntegerOptions& options = {}) const;
   /// The numbers 0 to `count` - 1, shuffled.
   Tensor permutation(int64_t count, const IntegerOptions& options = {}) const;
+  /// A class for each row of f32 or f64 `logits` [..., classes], with the chances that `softmax`
+  /// gives, as i64 [...] on their device. A logit of -inf is never drawn. A row that has NaN or
+  /// +inf, or only -inf, is refused; on a GPU, when a value is next read back.
+  Tensor categorical(const Tensor& logits) const;
+  /// [..., draws], with replacement.
+  Tensor categorical(const Tensor& logits, int64_t draws) const;
 
   /// What the second constructor takes.
   const Parameter& state() const& { return state_; }

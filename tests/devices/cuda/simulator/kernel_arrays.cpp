@@ -26,6 +26,7 @@ Pointers pointers_in(const kernels::Select& k) { return {k.condition, k.a, k.b, 
 Pointers pointers_in(const kernels::Copy& k) { return {k.x, k.y}; }
 Pointers pointers_in(const kernels::Reduce& k) { return {k.x, k.y}; }
 Pointers pointers_in(const kernels::Scan& k) { return {k.x, k.y}; }
+Pointers pointers_in(const kernels::Argsort& k) { return {k.x, k.y}; }
 Pointers pointers_in(const kernels::CheckIndices& k) { return {k.indices}; }
 Pointers pointers_in(const kernels::Gather& k) { return {k.indices, k.x, k.y}; }
 Pointers pointers_in(const kernels::ScatterAdd& k) { return {k.indices, k.updates, k.y}; }
