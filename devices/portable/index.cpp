@@ -1,5 +1,6 @@
 #include "devices/kernels/index.h"
 
+#include "devices/kernels/divide_up.h"
 #include "devices/portable/portable.h"
 #include "devices/portable/scatter.h"
 
@@ -9,12 +10,15 @@ namespace {
 /// Finds the lowest position of a bad index, or `count` if there is none.
 struct BadIndexReducer {
   using Value = int64_t;
+  static constexpr int64_t run = 16;  ///< The indices in one load.
   kernels::CheckIndices kernel;
   kernels::IndexFault* fault;
 
   SPOOL_HD Value load(ReducePosition at) const {
-    const int64_t index = kernel.indices[at.offset];
-    return index < 0 || index >= kernel.bound ? at.offset : kernel.count;
+    for (int64_t i = at.offset * run; i < (at.offset + 1) * run && i < kernel.count; ++i) {
+      if (kernel.indices[i] < 0 || kernel.indices[i] >= kernel.bound) return i;
+    }
+    return kernel.count;
   }
   SPOOL_HD Value combine(Value a, Value b) const { return a < b ? a : b; }
   SPOOL_HD void store(int64_t /*output*/, Value position) const {
@@ -113,7 +117,8 @@ int64_t run_length_within(int64_t inner) {
 }  // namespace
 
 void run(const Executor& executor, const kernels::CheckIndices& kernel) {
-  executor.reduce({1, kernel.count, 1}, BadIndexReducer{kernel, executor.fault()});
+  executor.reduce({1, kernels::divide_up(kernel.count, BadIndexReducer::run), 1},
+                  BadIndexReducer{kernel, executor.fault()});
 }
 
 void run(const Executor& executor, const kernels::Gather& kernel) {

@@ -70,12 +70,14 @@ struct InsertionBody {
     const int64_t room = runs.size(run);
     const int64_t first = run * runs.span;
     const int64_t end = first + runs.spanned(run);
+    Entry worst = 0;
     for (int64_t position = first; position < end; ++position) {
       const Entry entry = Entry{sort_key(x[position * inner]) ^ reversal} << 32 | position;
-      if (position - first >= room && entry > kept[room - 1]) continue;
+      if (entry > worst && position - first >= room) continue;
       int64_t place = lesser(position - first, room - 1);
       for (; place > 0 && entry < kept[place - 1]; --place) kept[place] = kept[place - 1];
       kept[place] = entry;
+      if (position - first >= room - 1) worst = kept[room - 1];
     }
   }
 };
@@ -141,7 +143,7 @@ void run(const Executor& executor, const kernels::Argsort& kernel) {
   const int64_t length = kernel.extents.length;
   const int64_t count = kernel.count;
   // Insertion moves up to `count` entries for each element, so only short runs may span many.
-  const int64_t span = count <= 64 ? 256 + 64 * count : 16;
+  const int64_t span = count <= 128 ? 256 * count : 16;
   const int64_t stride = std::min(length, kernels::divide_up(length, span) * std::min(count, span));
   detail::visit_any(kernel.dtype, [&]<class T>(T) {
     using Entry = SortEntry<T>;

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <csignal>
 
-#include "confusion.h"
 #include "data.h"
 #include "flags.h"
 #include "group.h"
@@ -36,15 +35,14 @@ bool any_interrupted(const ProcessGroup& group) {
   return group.sum(scalar<int32_t>(interrupted)).item() > 0;
 }
 
-Confusion evaluate(const Function& predict, const ParameterStore& store, const Data& test,
-                   const ProcessGroup& group) {
+ConfusionMatrix evaluate(const Function& predict, const ParameterStore& store, const Data& test,
+                         const ProcessGroup& group) {
   group.broadcast(store);  // Each rank has its own running statistics; rank 0's are the ones saved.
   DataLoader loader(test.images, test.labels,
                     {.batch_size = 128, .rank = group.rank(), .ranks = group.ranks()});
-  Confusion confusion;
-  for (auto [images, labels] : loader) confusion.add(labels, predict(images));
-  confusion.sum_over(group);
-  return confusion;
+  ConfusionMatrix confusion(classes);
+  for (auto [images, labels] : loader) confusion.add(predict(images), labels);
+  return ConfusionMatrix(group.sum(confusion.counts()));
 }
 
 void resume(const Flags& flags, ParameterStore& store, const CheckpointOptions& run) {
@@ -123,7 +121,7 @@ int train(const Flags& flags, const ProcessGroup& group) {
   if (group.ranks() > 1) std::printf("%d ranks share each batch\n", group.ranks());
   std::printf("metrics.csv, curves.svg and confusion.csv go to %s\n", flags.output.c_str());
   ProgressBar progress(last_step, {.unit = "images", .start = optimizer.steps()});
-  std::optional<Confusion> result;  // Of the present weights, if they have been tested.
+  std::optional<ConfusionMatrix> result;  // Of the present weights, if they have been tested.
   const auto has_arrived = [&] {
     return flags.until && result && result->accuracy() >= *flags.until;
   };
@@ -157,7 +155,7 @@ int train(const Flags& flags, const ProcessGroup& group) {
 
   if (is_first && !flags.save_weights.empty()) save_safetensors(flags.save_weights, store.values());
   if (!result) result = evaluate(predict, store, test, group);
-  if (is_first) result->save_csv(flags.output + "/confusion.csv");
+  if (is_first) save_confusion(flags.output + "/confusion.csv", *result);
   if (flags.until) {
     progress.print(
         (has_arrived() ? "reached --until at step " : "never reached --until, by step ") +

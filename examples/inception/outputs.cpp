@@ -4,6 +4,9 @@
 #include <spool/writable.h>
 
 #include <filesystem>
+#include <fstream>
+
+#include "data.h"
 
 namespace inception {
 namespace {
@@ -85,6 +88,18 @@ void prepare_outputs(const Flags& flags, const std::vector<std::string>& data_fi
     throw Error("--save-weights " + flags.save_weights,
                 "it exists; choose another name, or delete it");
   }
+}
+
+void save_confusion(const std::string& path, const spool::ConfusionMatrix& confusion) {
+  const std::vector<int64_t> counts = confusion.counts().to_vector<int64_t>();
+  std::ofstream file(path);
+  file << "true \\ guessed";
+  for (const char* name : class_names) file << ',' << name;
+  for (int i = 0; i < classes * classes; ++i) {
+    if (i % classes == 0) file << '\n' << class_names[i / classes];
+    file << ',' << counts[i];
+  }
+  if (!(file << '\n').flush()) throw Error(path, "it could not be written");
 }
 
 }  // namespace inception

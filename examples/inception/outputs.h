@@ -1,5 +1,7 @@
 #pragma once
 
+#include <spool/evaluation.h>
+
 #include <vector>
 
 #include "flags.h"
@@ -9,5 +11,8 @@ namespace inception {
 /// Makes the output folder. Throws if an output cannot be written, or would replace earlier work,
 /// another output or an input, so that this shows before training and not after it.
 void prepare_outputs(const Flags& flags, const std::vector<std::string>& data_files);
+
+/// As CSV, with a row for each true class and a column for each guess.
+void save_confusion(const std::string& path, const spool::ConfusionMatrix& confusion);
 
 }  // namespace inception

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
-#include <numeric>
 #include <sstream>
 
 #include "commands.h"
@@ -61,15 +60,14 @@ void classify(const ClassifyFlags& flags, Device device) {
 
   for (const std::string& path : flags.images) {
     const Tensor batch = to(unsqueeze(prepare(load_image(path)), 0), device);
-    const std::vector<float> chances = softmax(net(batch, Mode::eval)).to_vector<float>();
-    std::vector<std::size_t> ranking(chances.size());
-    std::iota(ranking.begin(), ranking.end(), 0);
-    std::ranges::sort(ranking, std::greater{}, [&](std::size_t i) { return chances[i]; });
-    ranking.resize(std::min<std::size_t>(flags.top, ranking.size()));
+    const auto [best, classes] =
+        top_k(softmax(net(batch, Mode::eval)), std::min<int64_t>(flags.top, std::ssize(names)));
+    const std::vector<float> chances = best.to_vector<float>();
+    const std::vector<int64_t> ranking = classes.to_vector<int64_t>();
 
     std::printf("%s\n", path.c_str());
-    for (const std::size_t i : ranking) {
-      std::printf("  %5.1f%%  %s\n", 100 * chances[i], names[i].c_str());
+    for (std::size_t i = 0; i < ranking.size(); ++i) {
+      std::printf("  %5.1f%%  %s\n", 100 * chances[i], names[ranking[i]].c_str());
     }
   }
 }

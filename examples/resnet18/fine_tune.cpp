@@ -114,9 +114,10 @@ void fine_tune(const FineTuneFlags& flags, Device device) {
       optimizer.step(tape.gradient(cross_entropy(net.head(inputs), targets)));
     }
     const Tensor logits = net.head(features);
-    const Tensor right = cast(equal(argmax(logits, 1), labels), DType::f32);
+    Accuracy accuracy;
+    accuracy.add(logits, labels);
     std::printf("epoch %d: training loss %.4f, training accuracy %.3f\n", epoch,
-                cross_entropy(logits, labels).item(), mean(right).item());
+                cross_entropy(logits, labels).item(), accuracy.value());
   }
   save_state_dict(flags.output, store, metadata);
   std::printf("saved %s\n", flags.output.c_str());

@@ -4,7 +4,6 @@
 #include <spool/spool.h>
 #include <stb_image.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -51,27 +50,13 @@ Tensor turn_upright(Tensor image, int orientation) {
   return flip(image, mirrored_axes[(orientation - 1) % 4]);
 }
 
-// Keys' cubic with a = -1/2.
-double cubic(double distance) {
-  const double d = std::abs(distance);
-  return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : d < 2 ? ((-0.5 * d + 2.5) * d - 4) * d + 2 : 0;
-}
-
-// The matrix [224,size] that resizes an axis to `resized` and keeps its middle. The filter widens
-// as it shrinks, so that fine detail does not alias.
-Tensor resampling_matrix(int64_t size, int64_t resized) {
-  const double step = static_cast<double>(size) / static_cast<double>(resized);
-  const double first = std::nearbyint(static_cast<double>(resized - cropped_side) / 2);
-  std::vector<float> weights;
-  weights.reserve(cropped_side * size);
-  for (int row = 0; row < cropped_side; ++row) {
-    const double center = (first + row + 0.5) * step - 0.5;
-    for (int pixel = 0; pixel < size; ++pixel) {
-      weights.push_back(static_cast<float>(cubic((pixel - center) / std::max(step, 1.0))));
-    }
-  }
-  const Tensor matrix = tensor(weights, {cropped_side, size});
-  return matrix / sum(matrix, 1, {.keepdims = true});
+// Resizes one axis of [H,W,3] and keeps its middle.
+Tensor resize_and_crop(const Tensor& image, int axis, int64_t resized) {
+  Ints size = {image.dim(0), image.dim(1)};
+  size[axis] = resized;
+  const int64_t first = std::lrint(static_cast<double>(resized - cropped_side) / 2);
+  return take(resize_bicubic(image, size, {.layout = "HWC", .antialias = true}),
+              arange(cropped_side, {.dtype = DType::i64}) + first, axis);
 }
 
 }  // namespace
@@ -83,12 +68,11 @@ Tensor load_image(const std::string& path) {
 }
 
 Tensor prepare(const Tensor& image) {
-  const int64_t shorter = std::min(image.dim(0), image.dim(1));
-  const auto matrix_for = [&](int axis) {
-    return resampling_matrix(image.dim(axis), image.dim(axis) * resized_side / shorter);
-  };
-  const Tensor rows = reshape(matmul(matrix_for(0), flatten(image, 1)), {cropped_side, -1, 3});
-  const Tensor cropped = clamp(matmul(matrix_for(1), rows), 0, 255);
+  // The longer axis is cropped first, or a thin strip would grow huge.
+  const int longer = image.dim(1) > image.dim(0) ? 1 : 0;
+  const Tensor middle =
+      resize_and_crop(image, longer, image.dim(longer) * resized_side / image.dim(1 - longer));
+  const Tensor cropped = clamp(resize_and_crop(middle, 1 - longer, resized_side), 0, 255);
   return (cropped / 255 - tensor<float>({0.485F, 0.456F, 0.406F})) /
          tensor<float>({0.229F, 0.224F, 0.225F});
 }

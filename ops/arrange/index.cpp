@@ -165,7 +165,7 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
     const Tensor places = arange(x.dim(other), {.dtype = DType::i64, .device = indices.device()});
     offsets += detail::along_axis(places * strides[other], other, x.rank());
   }
-  return take(flatten(x), offsets);
+  return apply_op(detail::TakeOp{0}, flatten(x), offsets);
 }
 
 Tensor scatter_add(Tensor x, const Tensor& indices, const Tensor& updates, int64_t axis) {

@@ -21,9 +21,15 @@ Tensor local_response_norm(const Tensor& x, int64_t size, const LocalResponseNor
   const auto [outer, channels, inner] = kernels::extents_around(x.shape(), axis, axis);
   const Margin reach(std::min(size / 2, channels - 1), std::min((size - 1) / 2, channels - 1));
   const int64_t window = reach.before + 1 + reach.after;
-  Tensor means = avg_pool(
-      reshape(square(x), {outer, channels, inner}),
-      {.window = window, .strides = 1, .padding = {reach}, .layout = "NWC", .count_padding = true});
+  const PoolOptions pool = {.window = window,
+                            .strides = 1,
+                            .padding = {reach},
+                            .layout = inner == 1 ? Layout("WC") : Layout("NWC"),
+                            .count_padding = true};
+  // A pool is slow unless an axis follows the one that it runs along.
+  Tensor means = inner == 1
+                     ? transpose(avg_pool(transpose(reshape(square(x), {outer, channels})), pool))
+                     : avg_pool(reshape(square(x), {outer, channels, inner}), pool);
   const double gain = options.alpha * static_cast<double>(window) / static_cast<double>(size);
   return x * pow(reshape(std::move(means), x.shape()) * gain + options.k, -options.beta);
 }

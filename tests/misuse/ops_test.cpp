@@ -66,6 +66,11 @@ SWEEP(read(pad(cube(a), a.margins({0, 1, 1}), a.number(0))))
 SWEEP(take(cube(a), labels(a), a.axis(1)))
 SWEEP(take_along_axis(a.floats({2, 4}), labels(a), a.axis(1)))
 SWEEP(scatter_add(a.floats({2, 4}), labels(a), cube(a), a.axis(0)))
+SWEEP(read(tril(cube(a), a.integer(0))))
+SWEEP(read(triu(cube(a), a.integer(0))))
+SWEEP(read(sort(cube(a), a.axis(1), {.descending = a.flag()}).values))
+SWEEP(read(argsort(a.floats({2, 70}), a.axis(1))))
+SWEEP(read(top_k(cube(a), a.size(2), a.axis(1), {.largest = a.flag()}).values))
 SWEEP(one_hot(labels(a), a.size(3), a.dtype()))
 
 SWEEP(cube(a) + cube(a))
@@ -142,6 +147,13 @@ SWEEP(log_softmax(cube(a), a.axis(-1)))
 SWEEP(cross_entropy(cube(a), labels(a),
                     {.reduction = reduction(a), .label_smoothing = a.setting(0)}))
 SWEEP(cross_entropy(cube(a), cube(a), {.reduction = reduction(a), .label_smoothing = a.setting(0)}))
+SWEEP(cross_entropy(cube(a), labels(a),
+                    {.reduction = reduction(a),
+                     .label_smoothing = a.setting(0.1),
+                     .class_weights = a.bias({4}),
+                     .ignore_index = a.integer(1),
+                     .class_axis = a.axis(-1)}))
+SWEEP(binary_cross_entropy_with_logits(cube(a), cube(a), {.pos_weight = a.bias({4})}))
 SWEEP(mse_loss(cube(a), cube(a), {.reduction = reduction(a)}))
 SWEEP(l1_loss(cube(a), cube(a), {.reduction = reduction(a)}))
 SWEEP(huber_loss(cube(a), cube(a), {.reduction = reduction(a), .delta = a.setting(1)}))
@@ -153,13 +165,32 @@ SWEEP(batch_norm_inference(cube(a), per_channel(a), per_channel(a), per_channel(
 SWEEP(layer_norm(cube(a), a.floats({3, 4}), a.floats({3, 4}), {.eps = a.setting(1e-5)}))
 SWEEP(group_norm(cube(a), a.size(2), per_channel(a), per_channel(a),
                  {.channel_axis = a.axis(-1), .eps = a.setting(1e-5)}))
+SWEEP(read(local_response_norm(
+    cube(a), a.size(3),
+    {.channel_axis = a.axis(-1), .alpha = a.setting(1), .beta = a.setting(1), .k = a.setting(1)})))
 
+SWEEP(Generator(1).categorical(cube(a), a.size(2)))
 SWEEP(Generator(1).uniform(a.shape({3, 4}), a.setting(0), a.setting(1), placing(a)))
 SWEEP(Generator(1).normal(a.shape({3, 4}), a.setting(0), a.setting(1), placing(a)))
 SWEEP(Generator(1).integers(a.shape({3, 4}), a.integer(0), a.integer(5), counting(a)))
 SWEEP(Generator(1).permutation(a.size(9), counting(a)))
 SWEEP(Generator(Parameter("state", a.tensor(tensor<int64_t>({1, 2}))), a.integer(0)).normal({9}))
 SWEEP(read(dropout(cube(a), a.setting(0.5), Generator(1))))
+
+template <class Measure>
+Measure after(Measure measure, const Tensor& scores, const Tensor& truth) {
+  measure.add(scores, truth);
+  return measure;
+}
+
+SWEEP(scalar(
+    after(Accuracy({.top_k = a.size(2), .ignore_index = a.integer(1), .class_axis = a.axis(-1)}),
+          cube(a), labels(a))
+        .value()))
+SWEEP(after(ConfusionMatrix(a.size(4)), cube(a), labels(a)).counts())
+SWEEP(
+    after(ConfusionMatrix(a.tensor(eye(2, {.dtype = DType::i64}))), labels(a), labels(a)).counts())
+SWEEP(scalar(after(RocAuc(), a.floats({2, 3}), labels(a)).value()))
 
 }  // namespace
 }  // namespace spool::testing

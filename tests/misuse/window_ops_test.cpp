@@ -42,7 +42,9 @@ Options convolving(Arguments& a, const Tensor& bias = {}) {
 
 ResizeOptions resizing(Arguments& a) {
   using enum PixelAlignment;
-  return {.layout = a.layout(), .alignment = a.one_of({automatic, centers, corners, origins})};
+  return {.layout = a.layout(),
+          .alignment = a.one_of({automatic, centers, corners, origins}),
+          .antialias = a.flag()};
 }
 
 DepthOptions depth(Arguments& a) { return {.layout = a.layout(), .channel_major = a.flag()}; }
@@ -66,6 +68,8 @@ SWEEP(global_avg_pool(image(a), {.layout = a.layout()}))
 SWEEP(on_host(adaptive_max_pool(image(a), a.sizes({3, 2}), {.layout = a.layout()})))
 SWEEP(on_host(adaptive_avg_pool(image(a), a.sizes({3, 2}), {.layout = a.layout()})))
 SWEEP(on_host(resize_nearest(image(a), a.sizes({3, 12}), resizing(a))))
+SWEEP(on_host(resize_bicubic(image(a), a.sizes({3, 12}), resizing(a))))
+SWEEP(on_host(resize_bicubic(image(a), 3, {.cubic_coefficient = a.setting(-0.5)})))
 SWEEP(on_host(resize_bilinear(image(a), a.sizes({3, 12}), resizing(a))))
 
 SWEEP(conv(image(a), filter(a), convolving(a, a.bias({4}))))

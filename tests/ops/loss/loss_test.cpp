@@ -59,6 +59,55 @@ TEST_CASE("cross_entropy equals its decomposition, for labels and for probabilit
   }
 }
 
+TEST_CASE("an ignored sample leaks no NaN, and a batch of nothing else has a loss of 0") {
+  const Tensor clean = placed_floats({1, 2, 3, 4}, {2, 2});
+  for (const int axis : {0, 1}) {
+    const Tensor spoilt =
+        placed_floats({1, axis == 1 ? 2 : NAN, axis == 0 ? 3 : NAN, INFINITY}, {2, 2});
+    for (const Tensor& weights : {Tensor(), placed_floats({2, 3}, {2})}) {
+      for (const double smoothing : {0.0, 0.1}) {
+        const auto derivatives = [&](const Tensor& logits, uint8_t first_label) {
+          const auto loss = [&](Tensor x) {
+            return cross_entropy(x, placed(tensor<uint8_t>({first_label, 255})),
+                                 {.label_smoothing = smoothing,
+                                  .class_weights = weights,
+                                  .ignore_index = 255,
+                                  .class_axis = axis});
+          };
+          return concat({flatten(loss(logits)), flatten(grad(loss)(logits)),
+                         flatten(grad(grad(loss), clean)(logits))});
+        };
+        CHECK(all(is_finite(derivatives(spoilt, 1))).item<bool>());
+        CHECK(is_close(derivatives(spoilt, 1), derivatives(clean, 1)));
+        CHECK(is_close(derivatives(spoilt, 255), zeros({9})));
+      }
+    }
+  }
+}
+
+TEST_CASE("a class of weight 0 adds nothing, even with a logit of -inf") {
+  const Tensor logits = placed_floats({-INFINITY, 0, 0, -INFINITY, 0, 0}, {2, 3});
+  for (const double smoothing : {0.0, 0.3}) {
+    const Tensor losses = cross_entropy(logits, placed(tensor<int64_t>({0, 1})),
+                                        {.reduction = Reduction::none,
+                                         .label_smoothing = smoothing,
+                                         .class_weights = placed_floats({0, 1, 1}, {3})});
+    const double spread = smoothing * 2 / 3;
+    CHECK(has_values(losses, {spread * std::log(2), (1 - smoothing + spread) * std::log(2)}));
+  }
+}
+
+TEST_CASE("pos_weight keeps huge logits stable") {
+  const Tensor logits = placed_floats({-1000, 0, 1000, INFINITY, -INFINITY}, {5});
+  const Tensor target = placed_floats({1, 1, 0.25, 1, 0}, {5});
+  const auto loss = [&](Tensor x) {
+    return binary_cross_entropy_with_logits(
+        x, target, {.reduction = Reduction::none, .pos_weight = placed(scalar(3.0F))});
+  };
+  CHECK(has_values(loss(logits), {3000, 3 * std::log(2), 750, 0, 0}));
+  CHECK(has_values(grad(loss, ones_like(logits))(logits), {-3, -1.5, 0.75, 0, 0}));
+}
+
 TEST_CASE("regression losses, with each reduction") {
   const Tensor prediction = placed_floats({1, 2, 6}, {3});
   const Tensor target = placed_floats({1.5, 2, 2}, {3});
@@ -108,6 +157,16 @@ TEST_CASE("losses refuse targets that do not fit") {
   CHECK_REFUSED(cross_entropy(zeros({1, 0}), tensor<int64_t>({0})), "no class");
   CHECK_REFUSED(cross_entropy(zeros({}), scalar<int64_t>(0)), "rank");
   CHECK_REFUSED(cross_entropy(logits, logits, {.label_smoothing = 2}), "label_smoothing", "2");
+  const Tensor labels = tensor<int64_t>({0, -1});
+  CHECK_REFUSED(cross_entropy(logits, labels, {.ignore_index = -100}), "label -1");
+  CHECK_REFUSED(cross_entropy(logits, logits, {.ignore_index = 0}), "ignore_index",
+                "probabilities");
+  CHECK_REFUSED(cross_entropy(logits, labels, {.class_weights = ones({2})}), "class_weights",
+                "f32[2]", "f32[3]");
+  CHECK_REFUSED(cross_entropy(logits, labels, {.class_axis = 0}), "class_axis is 0", "[3]");
+  CHECK_REFUSED(binary_cross_entropy_with_logits(logits, logits, {.pos_weight = ones({2, 1, 1})}),
+                "pos_weight", "[2,1,1]");
+  CHECK_REFUSED(mse_loss(logits, logits, {.pos_weight = logits}), "mse_loss", "pos_weight");
   CHECK_REFUSED(softmax(logits, 2), "softmax", "axis 2");
   CHECK_REFUSED(log_softmax(tensor<int32_t>({1})), "log_softmax", "dtype");
   CHECK_REFUSED(mse_loss(zeros({4, 1}), zeros({4})), "mse_loss", "shape", "[4,1]", "[4]");

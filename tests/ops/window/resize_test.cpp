@@ -47,10 +47,30 @@ TEST_CASE("resize_bilinear does not read a pixel whose weight is 0") {
       {1, INFINITY, INFINITY}));
 }
 
+TEST_CASE("resize_bicubic takes its coefficient") {
+  // Halfway between pixels, the weights are a / 8 and 1/2 - a / 8.
+  for (const double a : {0.0, -0.5, -1.0}) {
+    const ResizeOptions options = {
+        .layout = "NWC", .alignment = PixelAlignment::corners, .cubic_coefficient = a};
+    CHECK(has_values(resize_bicubic(signal_of({0, 8, 0, 0}), 7, options),
+                     {0, 4 - a, 8, 4 - a, 0, a, 0}));
+  }
+}
+
+TEST_CASE("an antialiased resize evens out stripes that a plain one picks up") {
+  const Tensor stripes = signal_of({0, 9, 0, 0, 9, 0, 0, 9, 0});
+  CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC"}), {9, 9, 9}));
+  CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC", .antialias = true}),
+                   {27.0 / 8, 3, 27.0 / 8}));
+}
+
 TEST_CASE("a resize's refusal gives the values and the rule") {
   const Tensor x = random_image({1, 2, 2, 1}, 1);
   CHECK_REFUSED(resize_nearest(x, {2, 0}), "resize_nearest", "[2,0]", "positive");
   CHECK_REFUSED(resize_nearest(x, {2, 2, 2}), "3 entries", "2 spatial dims");
+  CHECK_REFUSED(resize_nearest(x, 1, {.antialias = true}), "resize_nearest", "antialias");
+  CHECK_REFUSED(resize_bilinear(x, 1, {.cubic_coefficient = -0.5}), "cubic_coefficient");
+  CHECK_REFUSED(resize_bicubic(x, 1, {.cubic_coefficient = 0.5}), "resize_bicubic", "0.5");
   CHECK_REFUSED(resize_bilinear(x, INT64_MAX), "too large");
   CHECK_REFUSED(resize_bilinear(cast(x, DType::u8), 4), "resize_bilinear", "u8");
   CHECK_REFUSED(resize_bilinear(image_of({}, {1, 0, 2, 1}), 4), "empty along H");
