@@ -22,6 +22,25 @@ struct JudgedBatch {
 
 Tensor as_classes(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::i64) : x; }
 
+/// The class axis of scores that fit the labels.
+int class_axis_of(const char* op, const Tensor& scores, const Tensor& labels,
+                  std::optional<int64_t> classes, const AccuracyOptions& options) {
+  const int axis = detail::resolve_axis(op, options.class_axis, scores.rank());
+  if (const Shape needed = detail::spliced(scores.shape(), axis, 1, {}); labels.shape() != needed) {
+    detail::fail(op, "scores {} with class_axis {} need labels of shape {}, not {}", scores.shape(),
+                 options.class_axis, needed, labels.shape());
+  }
+  if (classes && scores.dim(axis) != *classes) {
+    detail::fail(op, "scores {} need {} classes on axis {}", scores.shape(), *classes, axis);
+  }
+  // A lone logit would always be right for label 0.
+  if (scores.dim(axis) < std::max<int64_t>(options.top_k, 2)) {
+    detail::fail(op, "scores {} have {} classes, but need at least 2, and top_k, which is {}",
+                 scores.shape(), scores.dim(axis), options.top_k);
+  }
+  return axis;
+}
+
 JudgedBatch judge(const char* op, const Tensor& scores, const Tensor& labels,
                   std::optional<int64_t> classes, const AccuracyOptions& options) {
   if (scores.device() != labels.device()) {
@@ -34,40 +53,25 @@ JudgedBatch judge(const char* op, const Tensor& scores, const Tensor& labels,
                  "classes instead, such as logits > 0",
                  scores.spec());
   }
-  const int axis = are_guesses ? 0 : detail::resolve_axis(op, options.class_axis, scores.rank());
-  if (!are_guesses) {
-    Ints needed = detail::spliced(scores.shape(), axis, 1, {});
-    if (labels.shape() != Shape(needed) || scores.dim(axis) != classes.value_or(scores.dim(axis))) {
-      detail::fail(op, "scores {} with class_axis {} do not hold {} classes for labels {}",
-                   scores.shape(), options.class_axis, classes ? std::to_string(*classes) : "the",
-                   labels.shape());
-    }
-    classes = scores.dim(axis);
-    // A lone logit would always be "right" for label 0.
-    if (*classes < std::max<int64_t>(options.top_k, 2)) {
-      detail::fail(op, "scores {} have {} classes, but need at least 2, and top_k, which is {}",
-                   scores.shape(), *classes, options.top_k);
-    }
-  }
+  const int axis = are_guesses ? 0 : class_axis_of(op, scores, labels, classes, options);
+  const int64_t bound = are_guesses ? classes.value_or(INT64_MAX) : scores.dim(axis);
+  const auto checked = detail::checked_labels(op, as_classes(labels), bound, options.ignore_index);
   const auto column = [](const Tensor& x) { return reshape(x, {x.numel(), 1}); };
-  const int64_t bound = classes.value_or(INT64_MAX);
-  auto [truth, counted] =
-      detail::checked_labels(op, column(as_classes(labels)), bound, options.ignore_index);
-  if (!counted.defined()) counted = truth >= 0;
+  const Tensor truth = column(checked.classes);
+  const Tensor counted = checked.counted.defined() ? column(checked.counted) : truth >= 0;
   if (are_guesses) {
     const Tensor guesses = where(counted, column(as_classes(scores)), 0);
     return {detail::checked_indices(op, "guess", guesses, bound), truth, counted};
   }
   const auto [outer, length, inner] = kernels::extents_around(scores.shape(), axis, axis);
+  const auto [best, guesses] =
+      top_k(reshape(detach(scores), {outer, length, inner}), options.top_k, 1);
   const auto by_sample = [&](const Tensor& x) {
     return reshape(transpose(x, {0, 2, 1}), {labels.numel(), options.top_k});
   };
-  const auto [best, guesses] =
-      top_k(reshape(detach(scores), {outer, length, inner}), options.top_k, 1);
-  if (is_floating(best.dtype())) {
-    detail::require_none(op, logical_and(is_nan(cast(by_sample(best), DType::f64)), counted),
-                         "a score is NaN");
-  }
+  // A NaN sorts first, so the best scores show it.
+  detail::require_none(op, logical_and(is_nan(cast(by_sample(best), DType::f32)), counted),
+                       "a score is NaN");
   return {by_sample(guesses), truth, counted};
 }
 

@@ -1,7 +1,10 @@
+#include <spool/arrange.h>
 #include <spool/resize.h>
+#include <spool/transforms.h>
 
 #include <cmath>
 
+#include "tests/support/kernel_choice.h"
 #include "tests/support/windows.h"
 
 namespace spool::testing {
@@ -62,6 +65,24 @@ TEST_CASE("an antialiased resize evens out stripes that a plain one picks up") {
   CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC"}), {9, 9, 9}));
   CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC", .antialias = true}),
                    {27.0 / 8, 3, 27.0 / 8}));
+}
+
+TEST_CASE("filtered resizes agree on both kernels, and repeat on any number of threads") {
+  const Tensor x = to(random_tensor({1, 61, 23, 5}, 1), device_under_test());
+  const Tensor dy = to(random_tensor({1, 17, 50, 5}, 2), x.device());
+  for (const bool antialias : {false, true}) {
+    const auto both_ways = [&] {
+      const auto resize = [&](Tensor image) {
+        return resize_bicubic(image, {17, 50}, {.antialias = antialias});
+      };
+      return concat({flatten(resize(x)), flatten(grad(resize, dy)(x))});
+    };
+    const Tensor usual = both_ways();
+    with_portable_kernels([&] { CHECK(is_close(both_ways(), usual)); });
+    for (const int threads : {1, 3}) {
+      with_threads(threads, [&] { CHECK(has_same_bits(both_ways(), usual)); });
+    }
+  }
 }
 
 TEST_CASE("a resize's refusal gives the values and the rule") {
