@@ -79,7 +79,7 @@ Tensor losses_for_labels(const Tensor& logits, int axis, const Tensor& labels,
   }
   const Tensor logs = log_softmax(logits, axis);
   // The lookup comes first so that its gradient comes last, and is added in place.
-  const Tensor own =
+  Tensor own =
       -weighted(label_weights, squeeze(take_along_axis(logs, unsqueeze(labels, axis), axis), axis));
   if (smoothing == 0) return own;
   const Tensor weights =
