@@ -55,6 +55,7 @@ bool check_dropped(const Function& f, const Tensors& clean, const Tensors& plant
   Tensors spared;
   try {
     spared = floating_outputs(f, planted);
+    synchronize(device_under_test());  // A GPU refuses late.
   } catch (const Error&) {
     return false;  // An op such as solve may refuse the value.
   }
