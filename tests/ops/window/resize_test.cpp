@@ -1,7 +1,10 @@
+#include <spool/arrange.h>
 #include <spool/resize.h>
+#include <spool/transforms.h>
 
 #include <cmath>
 
+#include "tests/support/kernel_choice.h"
 #include "tests/support/windows.h"
 
 namespace spool::testing {
@@ -47,10 +50,48 @@ TEST_CASE("resize_bilinear does not read a pixel whose weight is 0") {
       {1, INFINITY, INFINITY}));
 }
 
+TEST_CASE("resize_bicubic takes its coefficient") {
+  // Halfway between pixels, the weights are a / 8 and 1/2 - a / 8.
+  for (const double a : {0.0, -0.5, -1.0}) {
+    const ResizeOptions options = {
+        .layout = "NWC", .alignment = PixelAlignment::corners, .cubic_coefficient = a};
+    CHECK(has_values(resize_bicubic(signal_of({0, 8, 0, 0}), 7, options),
+                     {0, 4 - a, 8, 4 - a, 0, a, 0}));
+  }
+}
+
+TEST_CASE("an antialiased resize evens out stripes that a plain one picks up") {
+  const Tensor stripes = signal_of({0, 9, 0, 0, 9, 0, 0, 9, 0});
+  CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC"}), {9, 9, 9}));
+  CHECK(has_values(resize_bilinear(stripes, 3, {.layout = "NWC", .antialias = true}),
+                   {27.0 / 8, 3, 27.0 / 8}));
+}
+
+TEST_CASE("filtered resizes agree on both kernels, and repeat on any number of threads") {
+  const Tensor x = to(random_tensor({1, 61, 23, 5}, 1), device_under_test());
+  const Tensor dy = to(random_tensor({1, 17, 50, 5}, 2), x.device());
+  for (const bool antialias : {false, true}) {
+    const auto both_ways = [&] {
+      const auto resize = [&](Tensor image) {
+        return resize_bicubic(image, {17, 50}, {.antialias = antialias});
+      };
+      return concat({flatten(resize(x)), flatten(grad(resize, dy)(x))});
+    };
+    const Tensor usual = both_ways();
+    with_portable_kernels([&] { CHECK(is_close(both_ways(), usual)); });
+    for (const int threads : {1, 3}) {
+      with_threads(threads, [&] { CHECK(has_same_bits(both_ways(), usual)); });
+    }
+  }
+}
+
 TEST_CASE("a resize's refusal gives the values and the rule") {
   const Tensor x = random_image({1, 2, 2, 1}, 1);
   CHECK_REFUSED(resize_nearest(x, {2, 0}), "resize_nearest", "[2,0]", "positive");
   CHECK_REFUSED(resize_nearest(x, {2, 2, 2}), "3 entries", "2 spatial dims");
+  CHECK_REFUSED(resize_nearest(x, 1, {.antialias = true}), "resize_nearest", "antialias");
+  CHECK_REFUSED(resize_bilinear(x, 1, {.cubic_coefficient = -0.5}), "cubic_coefficient");
+  CHECK_REFUSED(resize_bicubic(x, 1, {.cubic_coefficient = 0.5}), "resize_bicubic", "0.5");
   CHECK_REFUSED(resize_bilinear(x, INT64_MAX), "too large");
   CHECK_REFUSED(resize_bilinear(cast(x, DType::u8), 4), "resize_bilinear", "u8");
   CHECK_REFUSED(resize_bilinear(image_of({}, {1, 0, 2, 1}), 4), "empty along H");
