@@ -1,1 +1,3 @@
 #pragma once
+
+#include "devices/sequence/recurrence.h"
