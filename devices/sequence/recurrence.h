@@ -48,7 +48,7 @@ struct Recurrence {
   RecurrenceInputs inputs;
   void* y;  ///< [samples, steps, width]
   void* last_state;
-  void* trace;  ///< [steps, samples, trace_parts, width]
+  void* trace;  ///< Room for `trace_parts` arrays like y.
 };
 
 /// A backend declines if a gradient is not finite, since a cotangent of 0 must cancel a NaN.

@@ -146,7 +146,7 @@ struct RecurrenceOp : RecurrenceRule {
     const int64_t width = in[state].dim(2);
     const int64_t step_bytes = trace_parts(cell) * width * size_of(in[x].dtype());
     return {with_shape(in[x].spec(), {in[x].dim(0), in[x].dim(1), width}), in[state].spec(),
-            TensorSpec{{in[x].dim(1), in[x].dim(0), step_bytes}, DType::u8, in[x].device()}};
+            TensorSpec{{in[x].dim(0) * in[x].dim(1) * step_bytes}, DType::u8, in[x].device()}};
   }
 
   void forward(Forward& call) const {
@@ -184,19 +184,23 @@ OpTypes recurrent_ops() { return op_types<RecurrenceOp, RecurrenceGradOp>(); }
 std::array<Tensor, 2> recurrence(const kernels::RecurrenceOperands<Tensor>& operands,
                                  const Tensor& lengths, const RecurrenceOptions& options) {
   const auto& [x, state, weight_ih, weight_hh, bias_ih, bias_hh] = operands;
-  if (x.numel() == 0) {
-    return {zeros({x.dim(0), x.dim(1), state.dim(2)}, {.dtype = x.dtype(), .device = x.device()}),
-            state};
+  const TensorOptions integers = {.dtype = DType::i64, .device = x.device()};
+  if (x.dim(1) == 0) {
+    // A step of padding gives the weights their gradient of zero.
+    auto padded = operands;
+    padded.x = pad(x, {{0, 0}, {0, 1}, {0, 0}});
+    const auto [y, last] = recurrence(padded, zeros(x.dim(0), integers), options);
+    return {slice(y, {0, 0}, {x.dim(0), 0}), last};
   }
   std::vector in = {x, state, weight_ih, weight_hh, bias_ih, bias_hh, lengths};
   if (lengths.defined()) {
     // Products cover the padding too, whatever it holds.
     in.front() = where(real_steps(x, lengths), x, 0);
   } else {
-    in.back() = zeros(0, {.dtype = DType::i64, .device = x.device()});
+    in.back() = zeros(0, integers);
   }
   const RecurrenceOp op{{options}};
-  if (x.device().is_cpu()) {
+  if (x.device().is_cpu() && x.numel() > 0) {
     const auto results = apply_op(op, std::move(in));
     return {results[0], results[1]};
   }

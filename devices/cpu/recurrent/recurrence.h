@@ -1,3 +1,10 @@
 #pragma once
 
-#include "devices/sequence/recurrence.h"
+#include "devices/backend.h"
+
+namespace spool::cpu {
+
+kernels::Path run_tuned(const kernels::Recurrence& kernel);
+kernels::Path run_tuned(const kernels::RecurrenceGrad& kernel);
+
+}  // namespace spool::cpu
