@@ -13,6 +13,7 @@
 // These need the headers above.
 #include "devices/cpu/element/bernoulli-inl.h"
 #include "devices/cpu/element/binary-inl.h"
+#include "devices/cpu/element/cast-inl.h"
 #include "devices/cpu/element/copy-inl.h"
 #include "devices/cpu/element/unary-inl.h"
 #include "devices/cpu/element/update-inl.h"
