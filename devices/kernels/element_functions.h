@@ -30,7 +30,10 @@
   ROW(erf, floats, same, std::erf(x))                                                         \
   ROW(gelu, floats, same, masked_product(x, normal_chance_below(x)))                          \
   ROW(silu, floats, same, masked_product(x, sigmoid_of(x)))                                   \
+  ROW(softplus, floats, same, (x > 0 ? x : 0) + std::log1p(std::exp(-std::fabs(x))))          \
   ROW(floor, floats, same, std::floor(x))                                                     \
+  ROW(ceil, floats, same, std::ceil(x))                                                       \
+  ROW(round, floats, same, std::rint(x))                                                      \
   ROW(is_nan, floats, boolean, std::isnan(x))                                                 \
   ROW(is_finite, floats, boolean, x * 0 == 0)
 
@@ -41,8 +44,10 @@
   ROW(mul, numbers, same, wrapping(a) * wrapping(b))                   \
   ROW(maximum, numbers, same, a >= b || is_nan_value(a) ? a : b)       \
   ROW(minimum, numbers, same, a <= b || is_nan_value(a) ? a : b)       \
+  ROW(clamp, numbers, same, a<b ? b : a> slope ? slope : a)            \
   ROW(div, floats, same, a / b)                                        \
   ROW(pow, floats, same, std::pow(a, b))                               \
+  ROW(pow_grad, floats, same, times_power_slope(a, b, slope))          \
   ROW(atan2, floats, same, std::atan2(a, b))                           \
   ROW(atan2_slope, floats, same, over_squared_radius(a, b))            \
   ROW(mul_or_zero, floats, same, a == 0 ? T{0} : a * b)                \
@@ -122,6 +127,12 @@ template <class T>
 SPOOL_HD T gelu_slope(T x) {
   const T density = std::exp(x * x / -2) * static_cast<T>(0.39894228040143267794);
   return normal_chance_below(x) + masked_product(x, density);
+}
+
+/// `factor` times the slope of x to the power n.
+template <class T>
+SPOOL_HD T times_power_slope(T factor, T x, T n) {
+  return factor == 0 || n == 0 ? T{0} : factor * (n * std::pow(x, n - 1));
 }
 
 /// a / (a * a + b * b), scaled so that no square leaves T's range. 0 at the origin and at infinity.

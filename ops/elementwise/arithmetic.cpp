@@ -112,7 +112,25 @@ struct DivOp : BinaryOp<DivOp, BinaryFn::div>, QuotientRule {};
 
 struct DivOrZeroOp : BinaryOp<DivOrZeroOp, BinaryFn::div_or_zero>, QuotientRule {};
 
+/// Input 0 times the slope of input 1 to a fixed power, in one pass.
+struct PowGradOp : BinaryOp<PowGradOp, BinaryFn::pow_grad> {
+  double exponent;
+  SPOOL_ATTRIBUTES(exponent);
+
+  void forward(Forward& call) const { forward_binary(call, BinaryFn::pow_grad, exponent); }
+  void save(Save& call) const { call.all_inputs(); }
+  Tensor gradient(Tensor dy, const Backward& call, int input) const {
+    if (input == 0) return apply_op(*this, std::move(dy), call.input(1));
+    Tensor factor = masked_mul(masked_mul(std::move(dy), call.input(0)), exponent);
+    return apply_op(PowGradOp{{}, exponent - 1}, std::move(factor), call.input(1));
+  }
+};
+
 struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
+  bool is_fixed = false;  ///< Whether the exponent was given as a number, which `number` repeats.
+  double number = 0;
+  SPOOL_ATTRIBUTES(is_fixed, number);
+
   void save(Save& call) const {
     call.all_inputs();
     if (call.wants(1)) call.output();
@@ -120,6 +138,7 @@ struct PowOp : BinaryOp<PowOp, BinaryFn::pow> {
   Tensor gradient(Tensor dy, const Backward& call, int input) const {
     const Tensor& base = call.input(0);
     const Tensor& exponent = call.input(1);
+    if (input == 0 && is_fixed) return apply_op(PowGradOp{{}, number}, std::move(dy), base);
     if (input == 0)
       return mul_or_zero(std::move(dy), mul_or_zero(exponent, pow(base, exponent - 1)));
     // 0 to any positive power is 0, so the slope there is 0, not 0 times log(0).
@@ -172,7 +191,8 @@ struct TiesOp : BinaryOp<TiesOp, BinaryFn::ties> {
 
 OpTypes arithmetic_ops() {
   return op_types<AddOp, SubOp, MulOp, MulGradOp, MaskedMulOp, MulOrZeroOp, DivOp, DivOrZeroOp,
-                  PowOp, Atan2Op, Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>, TiesOp>();
+                  PowOp, PowGradOp, Atan2Op, Atan2SlopeOp, ExtremumOp<true>, ExtremumOp<false>,
+                  TiesOp>();
 }
 
 Tensor masked_mul(Operand a, Operand b) { return apply_binary(MaskedMulOp{}, a, b); }
@@ -190,10 +210,15 @@ Tensor operator+(Operand a, Operand b) { return apply_binary(detail::AddOp{}, a,
 Tensor operator-(Operand a, Operand b) { return apply_binary(detail::SubOp{}, a, b); }
 Tensor operator*(Operand a, Operand b) { return apply_binary(detail::MulOp{}, a, b); }
 Tensor operator/(Operand a, Operand b) { return apply_binary(detail::DivOp{}, a, b); }
-Tensor pow(Operand base, Operand exponent) { return apply_binary(detail::PowOp{}, base, exponent); }
 Tensor atan2(Operand y, Operand x) { return apply_binary(detail::Atan2Op{}, y, x); }
 Tensor maximum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<true>{}, a, b); }
 Tensor minimum(Operand a, Operand b) { return apply_binary(detail::ExtremumOp<false>{}, a, b); }
+
+Tensor pow(Operand base, Operand exponent) {
+  using Access = detail::OperandAccess;
+  const detail::PowOp op{{}, Access::is_number(exponent), Access::number(exponent).real()};
+  return apply_binary(op, base, exponent);
+}
 
 // `x` is copied, not moved, so that it keeps its value if the op throws.
 Tensor& operator+=(Tensor& x, Operand y) { return x = x + std::move(y); }

@@ -69,12 +69,16 @@ struct ClampOp {
 
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
-    const auto limit = [&](BinaryFn fn, const void* values, Scalar value) {
+    const auto limit = [&](BinaryFn fn, const void* values, Scalar value, double constant = 0) {
       const Tensor bound = scalar_like(name, value, x.dtype(), x.device());
       const auto walk = kernels::broadcast_walk(x.shape(), x.shape(), bound.shape());
       kernels::launch(x.device(), kernels::Binary{fn, x.dtype(), walk, values, data_of(bound),
-                                                  call.output_data()});
+                                                  call.output_data(), constant});
     };
+    // The kernel's constant is a double, which cannot hold every i64.
+    if (x.dtype() != DType::i64 || std::abs(high.real()) < 0x1p53) {
+      return limit(BinaryFn::clamp, data_of(x), low, high.real());
+    }
     limit(BinaryFn::maximum, data_of(x), low);
     limit(BinaryFn::minimum, call.output_data(), high);
   }

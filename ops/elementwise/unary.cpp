@@ -32,6 +32,8 @@ constexpr UnaryRule rule_of(UnaryFn fn) {
   switch (fn) {
     case UnaryFn::sign:
     case UnaryFn::floor:
+    case UnaryFn::ceil:
+    case UnaryFn::round:
     case UnaryFn::is_nan:
     case UnaryFn::is_finite: break;
     case UnaryFn::neg: return {nothing, [](Tensor dy, Kept) { return -std::move(dy); }};
@@ -71,6 +73,8 @@ constexpr UnaryRule rule_of(UnaryFn fn) {
       return {output, [](Tensor dy, Kept y) { return relu_grad(std::move(dy), y); }};
     case UnaryFn::silu:
       return {input, [](Tensor dy, Kept x) { return silu_grad(std::move(dy), x); }};
+    case UnaryFn::softplus:
+      return {input, [](Tensor dy, Kept x) { return masked_mul(std::move(dy), sigmoid(x)); }};
     case UnaryFn::gelu:
       return {input, [](Tensor dy, Kept x) { return gelu_grad(std::move(dy), x); }};
   }
@@ -146,25 +150,5 @@ SPOOL_UNARY_FUNCTIONS(SPOOL_ROW)
 Tensor operator-(Tensor x) { return neg(std::move(x)); }
 
 Tensor square(const Tensor& x) { return x * x; }
-
-Tensor ceil(Tensor x) {
-  detail::require_float("ceil", x);
-  return -floor(-std::move(x));
-}
-
-Tensor round(Tensor x) {
-  detail::require_float("round", x);
-  // From this size on there are no fraction bits, so adding it rounds a half to even.
-  const double whole = 1 / detail::limits_of(x.dtype()).epsilon;
-  const Tensor size = abs(detach(x));
-  return sign(std::move(x)) * where(size < whole, size + whole - whole, size);
-}
-
-Tensor softplus(Tensor x) {
-  detail::require_float("softplus", x);
-  // Each side of 0 has a smooth formula. Joining them with abs and relu would spoil the slope at 0.
-  const Tensor positive = x > 0;
-  return where(positive, x, 0) + log1p(exp(where(positive, -x, x)));
-}
 
 }  // namespace spool

@@ -3,23 +3,61 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
 
+/// By the rule of detail::convert, in the steps that Highway has.
+template <class To, class V>
+HWY_INLINE hn::Vec<hn::Rebind<To, hn::DFromV<V>>> converted(V v) {
+  using From = hn::TFromV<V>;
+  [[maybe_unused]] const hn::DFromV<V> from;
+  [[maybe_unused]] const hn::Rebind<To, hn::DFromV<V>> to;
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    v = hn::IfThenZeroElse(hn::IsNaN(v), v);
+  }
+  if constexpr (std::is_same_v<From, To>) {
+    return v;
+  } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To> &&
+                       sizeof(To) < sizeof(From)) {
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<hn::DFromV<V>>(), v);
+    return hn::BitCast(to, hn::TruncateTo(hn::Rebind<Word<To>, hn::DFromV<V>>(), bits));
+  } else if constexpr (sizeof(To) == 1) {
+    return converted<To>(converted<int32_t>(hn::Min(relu(v), hn::Set(from, 255))));
+  } else if constexpr (sizeof(From) == 1 && !std::is_same_v<To, int32_t>) {
+    return converted<To>(converted<int32_t>(v));
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int64_t>) {
+    return converted<To>(converted<double>(v));
+  } else if constexpr (std::is_same_v<From, int64_t> && std::is_same_v<To, float>) {
+    // Where f64 would round first, one bit stands for all that it has no room for.
+    const V lost = hn::Set(from, 0x7FF);
+    const V sticky = hn::AndNot(lost, hn::Or(v, hn::Add(hn::And(v, lost), lost)));
+    const auto is_long = hn::Gt(hn::Abs(v), hn::Set(from, int64_t{1} << 53));
+    return converted<To>(converted<double>(hn::IfThenElse(is_long, sticky, v)));
+  } else if constexpr (sizeof(To) == sizeof(From)) {
+    return hn::ConvertTo(to, v);
+  } else if constexpr (sizeof(To) > sizeof(From)) {
+    return hn::PromoteTo(to, v);
+  } else {
+    return hn::DemoteTo(to, v);
+  }
+}
+
 template <class From, class To>
 void cast_row(const void* x, void* y, int64_t count, bool stream) {
-  const auto* from = static_cast<const From*>(x);
-  if constexpr (std::is_same_v<From, double>) {
-    const hn::Rebind<float, Tag<double>> narrow;
-    for_each_vector<double>(count, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-      const auto v = hn::DemoteTo(narrow, lanes.load(Tag<double>(), from + i));
-      lanes.store(v, narrow, static_cast<float*>(y) + i);
+  using Wider = std::conditional_t<(sizeof(To) > sizeof(From)), To, From>;
+  const auto load = [x](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+    return lanes.load(hn::Rebind<From, Tag<Wider>>(), static_cast<const From*>(x) + i);
+  };
+  if constexpr (std::is_same_v<To, bool>) {
+    write_truths<From>(static_cast<uint8_t*>(y), count, stream,
+                       [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+                         return hn::Not(hn::Eq(load(i, lanes), hn::Zero(Tag<From>())));
+                       });
+  } else if constexpr (sizeof(To) == sizeof(Wider)) {
+    write_row(static_cast<To*>(y), count, stream, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      return converted<To>(load(i, lanes));
     });
   } else {
-    write_row(static_cast<To*>(y), count, stream, [from](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-      const auto v = lanes.load(hn::Rebind<From, Tag<To>>(), from + i);
-      if constexpr (std::is_same_v<From, float>) {
-        return hn::PromoteTo(Tag<To>(), v);
-      } else {
-        return hn::ConvertTo(Tag<To>(), hn::PromoteTo(Tag<int32_t>(), v));
-      }
+    for_each_vector<From>(count, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      lanes.store(converted<To>(load(i, lanes)), hn::Rebind<To, Tag<From>>(),
+                  static_cast<To*>(y) + i);
     });
   }
 }
@@ -63,13 +101,18 @@ void shorten_row(const void* x, void* y, int64_t count, bool /*stream*/) {
 
 inline ElementRoutines::Map cast_routine(DType from, DType to) {
   using enum DType;
-  if (from == f32 && to == f64) return cast_row<float, double>;
   if (from == f32 && to == f16) return shorten_row<f16>;
   if (from == f32 && to == bf16) return shorten_row<bf16>;
-  if (from == f64 && to == f32) return cast_row<double, float>;
   if (from == f16 && to == f32) return widen_row<f16>;
   if (from == bf16 && to == f32) return widen_row<bf16>;
-  return (from == u8 || from == boolean) && to == f32 ? cast_row<uint8_t, float> : nullptr;
+  if (from == f16 || from == bf16 || to == f16 || to == bf16) return nullptr;
+  // A bool is a byte of 0 or 1.
+  return detail::visit_number(
+      from == boolean ? u8 : from, [to]<class From>(From) -> ElementRoutines::Map {
+        if (to == boolean) return cast_row<From, bool>;
+        return detail::visit_number(
+            to, []<class To>(To) -> ElementRoutines::Map { return cast_row<From, To>; });
+      });
 }
 
 }  // namespace spool::cpu::HWY_NAMESPACE

@@ -51,11 +51,16 @@ void copy_spaced_rows(TileInput x, TileOutput y, int64_t rows_ahead) {
 }
 
 template <class T>
-void copy_tile(TileInput x, TileOutput y) {
+void copy_thin_rows(TileInput x, TileOutput y) {
   if (x.stride == 1 && y.count == 2) return copy_short_rows<T, 2>(x, y);
   if (x.stride == 1 && y.count == 3) return copy_short_rows<T, 3>(x, y);
   if (x.stride == 1 && y.count == 4) return copy_short_rows<T, 4>(x, y);
-  if (y.count <= thin_side) return copy_thin_tile<T>(x, y);
+  copy_thin_tile<T>(x, y);
+}
+
+template <class T>
+void copy_tile(TileInput x, TileOutput y) {
+  if (y.count <= thin_side) return copy_thin_rows<T>(x, y);
   const int64_t row_bytes = y.count * sizeof(T);
   const int64_t rows_ahead = prefetch_distance / 2 / HWY_MAX(row_bytes, cache_line / 2);
   if (x.stride == 1 && rows_ahead > 1 && y.rows > rows_ahead) {

@@ -1,6 +1,7 @@
 #include "devices/cpu/element/element_routines.h"
 
 #include <cmath>
+#include <concepts>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/element/element_routines.cpp"
@@ -20,17 +21,24 @@
 
 namespace spool::cpu::HWY_NAMESPACE {
 template <class T>
-constexpr ElementRoutines element_routines_of{
-    .unary = unary_routine<T>,
-    .binary = binary_routine<T>,
-    .cast = cast_routine,
-    .select = select_tile<Word<T>>,
-    .select_bytes = select_tile<uint8_t>,
-    .find_specials = find_specials<T>,
-    .bernoulli = std::is_same_v<T, float> ? bernoulli_range : nullptr,
-    .update = update_range<T>,
-    .copy = copy_tile<Word<T>>,
-    .transpose = transpose_tile<Word<T>>};
+constexpr NumberRoutines number_routines_of{.unary = unary_routine<T>,
+                                            .binary = binary_routine<T>,
+                                            .select = select_tile<Word<T>>,
+                                            .copy_thin = copy_thin_rows<Word<T>>};
+
+inline const NumberRoutines* routines_of_number(DType dtype) {
+  return detail::visit_number(dtype, []<class T>(T) { return &number_routines_of<T>; });
+}
+
+template <class T>
+constexpr ElementRoutines element_routines_of{number_routines_of<T>,
+                                              routines_of_number,
+                                              cast_routine,
+                                              find_specials<T>,
+                                              std::is_same_v<T, float> ? bernoulli_range : nullptr,
+                                              update_range<T>,
+                                              copy_tile<Word<T>>,
+                                              transpose_tile<Word<T>>};
 }  // namespace spool::cpu::HWY_NAMESPACE
 #endif
 

@@ -28,17 +28,22 @@ struct Specials {
   bool spoilt = false;  ///< A NaN, an infinity, or a number that might round to one in bf16.
 };
 
-struct ElementRoutines {
+/// What integers have too. A routine is null where the portable kernel is left to serve.
+struct NumberRoutines {
   using Map = void (*)(const void* x, void* y, int64_t count, bool stream);
   using Zip = void (*)(TileInput a, TileInput b, TileOutput y, double slope);
-  using Select = void (*)(TileInput condition, TileInput a, TileInput b, TileOutput y);
 
-  // A routine is null where the portable kernel is left to serve.
   Map (*unary)(kernels::UnaryFn fn);
   Zip (*binary)(kernels::BinaryFn fn);
-  Map (*cast)(DType from, DType to);  ///< The same for both dtypes.
-  Select select;
-  Select select_bytes;
+  void (*select)(TileInput condition, TileInput a, TileInput b, TileOutput y);
+  void (*copy_thin)(TileInput x, TileOutput y);  ///< For rows of up to `thin_side` elements.
+};
+
+struct ElementRoutines : NumberRoutines {
+  // These two are the same in both tables.
+  const NumberRoutines* (*of_number)(DType dtype);
+  Map (*cast)(DType from, DType to);
+
   Specials (*find_specials)(const void* x, int64_t count);
   void (*bernoulli)(const kernels::Random& random, int64_t begin, int64_t end);
   void (*update)(const kernels::Update& update, const kernels::UpdateItem& item, int64_t begin,

@@ -6,6 +6,13 @@
 namespace spool::cpu {
 namespace {
 
+/// Null without SIMD, and for f16 and bf16. A bool is a byte of 0 or 1.
+const NumberRoutines* number_routines(DType dtype) {
+  const ElementRoutines* routines = element_routines(DType::f32);
+  if (dtype == DType::boolean) dtype = DType::u8;
+  return routines && detail::is_number(dtype) ? routines->of_number(dtype) : nullptr;
+}
+
 kernels::Path run_map(ElementRoutines::Map routine, int64_t cost, const kernels::Cast& map) {
   if (!routine) return kernels::declined;
   if (Upcoming* upcoming = Upcoming::of_this_thread(); upcoming && cost > 1) {
@@ -47,7 +54,7 @@ bool streams_result(int64_t bytes, const void* a, const void* b, const void* y) 
 }
 
 /// Runs a tile of thin rows as a few long ones, by first spelling out what it broadcasts.
-void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
+void zip_thin_tile(const NumberRoutines& routines, ElementRoutines::Zip zip,
                    const kernels::Binary& binary, const WalkTile<2>& tile, DType result) {
   constexpr int64_t most_rows = 256;
   std::array<std::array<double, most_rows * thin_side>, 2> spelled;
@@ -58,7 +65,7 @@ void zip_thin_tile(const ElementRoutines& routines, ElementRoutines::Zip zip,
       input.data = advanced(input.data, row * input.row_stride, binary.dtype);
       if (input.row_stride == input.stride * tile.count) return input;
       if (row == 0 || input.row_stride != 0) {
-        routines.copy(input, {spelled[operand].data(), rows, tile.count, tile.count, false});
+        routines.copy_thin(input, {spelled[operand].data(), rows, tile.count, tile.count, false});
       }
       return TileInput{spelled[operand].data(), 1, 0};
     };
@@ -78,18 +85,19 @@ kernels::Path run_tuned(const kernels::Cast& cast) {
 
 kernels::Path run_tuned(const kernels::Unary& unary) {
   if (unary.count < fewest_tuned_elements) return kernels::declined;
-  const ElementRoutines* routines = element_routines(unary.dtype);
+  const NumberRoutines* routines = number_routines(unary.dtype);
   if (!routines) return kernels::declined;
   // What takes integers too is an instruction or two.
   const int64_t cost = traits_of(unary.fn).takes == kernels::Takes::floats ? 3 : 1;
-  return run_map(routines->unary(unary.fn), cost,
-                 {unary.dtype, unary.dtype, unary.count, unary.x, unary.y});
+  return run_map(
+      routines->unary(unary.fn), cost,
+      {unary.dtype, traits_of(unary.fn).result(unary.dtype), unary.count, unary.x, unary.y});
 }
 
 kernels::Path run_tuned(const kernels::Binary& binary) {
   if (!has_plain_rows(binary.walk)) return kernels::declined;
   const DType dtype = binary.dtype;
-  const ElementRoutines* routines = element_routines(dtype);
+  const NumberRoutines* routines = number_routines(dtype);
   const auto routine = routines ? routines->binary(binary.fn) : nullptr;
   if (!routine) return kernels::declined;
 
@@ -107,16 +115,15 @@ kernels::Path run_tuned(const kernels::Binary& binary) {
 kernels::Path run_tuned(const kernels::Select& select) {
   if (!has_plain_rows(select.walk)) return kernels::declined;
   const DType dtype = select.dtype;
-  const bool is_bytes = size_of(dtype) == 1;
-  const ElementRoutines* routines = bit_routines(is_bytes ? DType::f32 : dtype);
+  const NumberRoutines* routines = number_routines(dtype);
   if (!routines) return kernels::declined;
-  const auto routine = is_bytes ? routines->select_bytes : routines->select;
 
   const bool stream =
       streams_result(select.walk.count() * size_of(dtype), select.a, select.b, select.y);
   parallel_tiles(select.walk, 1, stream, [&](const WalkTile<3>& tile) {
-    routine(tile.input(0, select.condition, DType::boolean), tile.input(1, select.a, dtype),
-            tile.input(2, select.b, dtype), contiguous_output(tile, select.y, dtype, stream));
+    routines->select(tile.input(0, select.condition, DType::boolean),
+                     tile.input(1, select.a, dtype), tile.input(2, select.b, dtype),
+                     contiguous_output(tile, select.y, dtype, stream));
   });
   return "simd";
 }

@@ -4,63 +4,87 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
 
 /// Huge angles need a reduction by many more digits of pi, which the C library has.
-HWY_NOINLINE inline Vector<float> sine_of_any(Vector<float> x, int32_t quarter_turns) {
-  float angles[lane_count<float>];
-  float sines[lane_count<float>];
-  hn::StoreU(x, Tag<float>(), angles);
-  hn::StoreU(math::sine(x, quarter_turns), Tag<float>(), sines);
-  for (int64_t i = 0; i < lane_count<float>; ++i) {
-    if (std::fabs(angles[i]) <= math::largest_angle) continue;
+template <class T>
+HWY_NOINLINE Vector<T> sine_of_any(Vector<T> x, int32_t quarter_turns) {
+  T angles[lane_count<T>];
+  T sines[lane_count<T>];
+  hn::StoreU(x, Tag<T>(), angles);
+  hn::StoreU(math::sine(x, quarter_turns), Tag<T>(), sines);
+  for (int64_t i = 0; i < lane_count<T>; ++i) {
+    if (std::fabs(angles[i]) <= math::largest_angle<Vector<T>>) continue;
     sines[i] = quarter_turns == 0 ? std::sin(angles[i]) : std::cos(angles[i]);
   }
-  return hn::LoadU(Tag<float>(), sines);
+  return hn::LoadU(Tag<T>(), sines);
 }
 
-HWY_INLINE Vector<float> sine(Vector<float> x, int32_t quarter_turns) {
+template <class T>
+HWY_INLINE Vector<T> sine(Vector<T> x, int32_t quarter_turns) {
+  const Tag<T> d;
   const bool is_modest =
-      hn::AllTrue(Tag<float>(), hn::Le(hn::Abs(x), math::all(math::largest_angle)));
-  return is_modest ? math::sine(x, quarter_turns) : sine_of_any(x, quarter_turns);
+      hn::AllTrue(d, hn::Le(hn::Abs(x), hn::Set(d, math::largest_angle<Vector<T>>)));
+  return HWY_LIKELY(is_modest) ? math::sine(x, quarter_turns) : sine_of_any<T>(x, quarter_turns);
 }
 
-/// Void for a function that has no vector version in T.
-template <kernels::UnaryFn fn, class T>
+/// A vector, or for a test a mask. Void for a function that has no vector version in T.
+template <kernels::UnaryFn fn, std::floating_point T>
 HWY_INLINE auto unary_vector([[maybe_unused]] Vector<T> x) {
   using Fn = kernels::UnaryFn;
+  [[maybe_unused]] const Tag<T> d;
   if constexpr (fn == Fn::neg) return hn::Neg(x);
   if constexpr (fn == Fn::abs) return hn::Abs(x);
   if constexpr (fn == Fn::sign) {
-    const Tag<T> d;
     return hn::IfThenElse(hn::Gt(hn::Abs(x), hn::Zero(d)), hn::CopySign(hn::Set(d, 1), x), x);
   }
   if constexpr (fn == Fn::relu) return relu(x);
   if constexpr (fn == Fn::sqrt) return hn::Sqrt(x);
   if constexpr (fn == Fn::floor) return hn::Floor(x);
-  if constexpr (std::is_same_v<T, float>) {
-    if constexpr (fn == Fn::exp) return math::exp(x);
-    if constexpr (fn == Fn::expm1) return math::expm1(x);
-    if constexpr (fn == Fn::log) return math::log(x);
-    if constexpr (fn == Fn::log1p) return math::log1p(x);
-    if constexpr (fn == Fn::sin) return sine(x, 0);
-    if constexpr (fn == Fn::cos) return sine(x, 1);
-    if constexpr (fn == Fn::tan) return hn::Div(sine(x, 0), sine(x, 1));
-    if constexpr (fn == Fn::asin) return math::atan2(x, math::other_leg(x));
-    if constexpr (fn == Fn::acos) return math::atan2(math::other_leg(x), x);
-    if constexpr (fn == Fn::atan) return math::atan2(x, math::all(1));
-    if constexpr (fn == Fn::tanh) return math::tanh(x);
-    if constexpr (fn == Fn::sigmoid) return math::sigmoid(x);
-    if constexpr (fn == Fn::erf) return math::erf(x);
-    if constexpr (fn == Fn::gelu) return math::gelu(x);
-    if constexpr (fn == Fn::silu) {
-      return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
-    }
+  if constexpr (fn == Fn::ceil) return hn::Ceil(x);
+  if constexpr (fn == Fn::round) return hn::Round(x);
+  if constexpr (fn == Fn::exp) return math::exp(x);
+  if constexpr (fn == Fn::expm1) return math::expm1(x);
+  if constexpr (fn == Fn::log) return math::log(x);
+  if constexpr (fn == Fn::log1p) return math::log1p(x);
+  if constexpr (fn == Fn::sin) return sine<T>(x, 0);
+  if constexpr (fn == Fn::cos) return sine<T>(x, 1);
+  if constexpr (fn == Fn::tan) return hn::Div(sine<T>(x, 0), sine<T>(x, 1));
+  if constexpr (fn == Fn::asin) return math::atan2(x, math::other_leg(x));
+  if constexpr (fn == Fn::acos) return math::atan2(math::other_leg(x), x);
+  if constexpr (fn == Fn::atan) return math::atan2(x, hn::Set(d, 1));
+  if constexpr (fn == Fn::tanh) return math::tanh(x);
+  if constexpr (fn == Fn::sigmoid) return math::sigmoid(x);
+  if constexpr (fn == Fn::erf) return math::erf(x);
+  if constexpr (fn == Fn::gelu) return math::gelu(x);
+  if constexpr (fn == Fn::silu)
+    return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
+  if constexpr (fn == Fn::softplus)
+    return hn::Add(relu(x), math::log1p(math::exp(hn::Neg(hn::Abs(x)))));
+  if constexpr (fn == Fn::is_nan) return hn::IsNaN(x);
+  if constexpr (fn == Fn::is_finite) return hn::IsFinite(x);
+}
+
+template <kernels::UnaryFn fn, std::integral T>
+HWY_INLINE auto unary_vector([[maybe_unused]] Vector<T> x) {
+  using Fn = kernels::UnaryFn;
+  [[maybe_unused]] const Tag<T> d;
+  if constexpr (fn == Fn::neg) return hn::Sub(hn::Zero(d), x);
+  if constexpr (fn == Fn::abs && std::is_signed_v<T>) return hn::Abs(x);
+  if constexpr (fn == Fn::abs && std::is_unsigned_v<T>) return x;
+  if constexpr (fn == Fn::sign) {
+    return hn::Max(hn::Min(x, hn::Set(d, 1)), hn::Set(d, std::is_signed_v<T> ? -1 : 0));
   }
+  if constexpr (fn == Fn::relu) return hn::Max(x, hn::Zero(d));
 }
 
 template <kernels::UnaryFn fn, class T>
 void unary_row(const void* x, void* y, int64_t count, bool stream) {
-  write_row(static_cast<T*>(y), count, stream, [x](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+  const auto compute = [x](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
     return unary_vector<fn, T>(lanes.load(Tag<T>(), static_cast<const T*>(x) + i));
-  });
+  };
+  if constexpr (kernels::gives_bool<fn>) {
+    write_truths<T>(static_cast<uint8_t*>(y), count, stream, compute);
+  } else {
+    write_row(static_cast<T*>(y), count, stream, compute);
+  }
 }
 
 template <class T>

@@ -42,6 +42,22 @@ HWY_INLINE void store_as_bytes(Lanes lanes, Vector<Word<T>> words, uint8_t* to) 
   lanes.store(hn::TruncateTo(bytes, words), bytes, to);
 }
 
+/// Sets a row of bools to the masks over lanes of T that `compute(i, lanes)` gives.
+template <class T, class Compute>
+HWY_INLINE void write_truths(uint8_t* to, int64_t count, bool stream, const Compute& compute) {
+  const auto ones = [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+    const Tag<Word<T>> words;
+    return hn::IfThenElseZero(hn::RebindMask(words, compute(i, lanes)), hn::Set(words, 1));
+  };
+  if constexpr (sizeof(T) == 1) {
+    write_row(to, count, stream, ones);
+  } else {
+    for_each_vector<T>(count, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      store_as_bytes<T>(lanes, ones(i, lanes), to + i);
+    });
+  }
+}
+
 template <class T, class Bytes>
 HWY_INLINE Vector<Word<T>> widened(Bytes bytes) {
   if constexpr (sizeof(T) == 1) {

@@ -29,9 +29,9 @@ Tensor floats_of_every_size() {
 
 TEST_CASE("tuned functions of one tensor are within a few ulp over the whole range") {
   const Tensor x = floats_of_every_size();
-  const std::vector<OfOne> functions = {abs,  sign,  floor, relu, sqrt, exp,     expm1,
-                                        log,  log1p, sin,   cos,  tanh, sigmoid, erf,
-                                        gelu, silu,  tan,   asin, acos, atan};
+  const std::vector<OfOne> functions = {abs,   sign, floor, relu, sqrt,    exp,   expm1,   log,
+                                        log1p, sin,  cos,   tanh, sigmoid, erf,   gelu,    silu,
+                                        tan,   asin, acos,  atan, ceil,    round, softplus};
   for (size_t i = 0; i < functions.size(); ++i) {
     INFO("function ", i);
     Tensor expected;
@@ -55,12 +55,16 @@ TEST_CASE("tuned slopes of activations are right over the whole range") {
 TEST_CASE("tuned powers are within a few ulp of the C library's") {
   constexpr float inf = std::numeric_limits<float>::infinity();
   const Tensor bases = floats_of_every_size();
-  const Tensor exponents =
-      tensor<float>({0, 1, 2, 3, 4, -1, 0.5, -2.5, 0.01, 37.3, 900, inf, -inf}, {13, 1});
+  const Tensor exponents = tensor<float>(
+      {0, 1, 2, 3, 4, 5, -1, -2, -6, 0.5, -0.5, -2.5, 0.01, 37.3, 900, inf, -inf}, {17, 1});
   Tensor expected;
   with_portable_kernels([&] { expected = pow(bases, exponents); });
   for_each_simd_target([&] { CHECK(is_close(pow(bases, exponents), expected, {4e-7, 1e-44})); });
   CHECK(paths_taken([&] { pow(bases, exponents); }) == "simd");
+  for (const double n : {0.0, 1.0, 3.0, -1.0, 2.5}) {
+    check_against_portable([=](const Tensor& x) { return pow(x, n); }, {bases}, "simd",
+                           {4e-7, 1e-44});
+  }
 }
 
 TEST_CASE("tuned atan2 and its slopes are within a few ulp over the whole range") {
