@@ -6,6 +6,7 @@
 #include "autograd/op/dispatch.h"
 #include "autograd/op/exact_products.h"
 #include "ops/arrange/strided.h"
+#include "ops/linalg/matmul.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/families.h"
 #include "ops/shared/matrix_shapes.h"
@@ -109,6 +110,10 @@ Tensor multiply_matrices(const MatmulOp& op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 OpTypes matmul_ops() { return op_types<MatmulOp>(); }
+
+Tensor batched_product(const Tensor& a, const Tensor& b, const ProductForm& form) {
+  return apply_op(MatmulOp{.transpose_b = form.transpose_b, .masked = form.masked}, a, b);
+}
 
 void fill_with_bias(Forward& call, bool fuses_relu) {
   if (call.input_count() < 3) return fill_output(call, 0);

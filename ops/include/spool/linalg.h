@@ -5,6 +5,9 @@
 #include <spool/function.h>
 #include <spool/math.h>
 #include <spool/precision.h>
+#include <spool/random.h>
+
+#include <optional>
 
 namespace SPOOL_API spool {
 
@@ -29,6 +32,42 @@ struct LinearOptions {
 /// activation(matmul(x, weight) + bias), for x [..., in] and weight [in, out]. The bias and relu
 /// run in the product's own pass; any other activation takes another.
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options = {});
+
+/// Which keys each query sees: those that no field hides. What is hidden has no effect on a value
+/// or a gradient, even if it is NaN, and a query that sees no key gives zeros.
+struct AttentionMasks {
+  detail::NamedFields named = {};
+  /// Query i sees keys 0 to i.
+  bool causal = false;
+  /// bool [..., S]: true hides that key from every query.
+  Tensor key_is_padding = {};
+  /// bool [T, S] or [..., heads, T, S], where any dim may be 1: false hides that key from that
+  /// query. For one head, its dim may be left out.
+  Tensor may_attend = {};
+  /// Shaped likewise, and added to the scaled scores: -inf hides. It has a gradient.
+  Tensor score_bias = {};
+};
+
+struct AttentionOptions {
+  detail::NamedFields named = {};
+  /// These four are as in AttentionMasks.
+  bool causal = false;
+  Tensor key_is_padding = {};
+  Tensor may_attend = {};
+  Tensor score_bias = {};
+  /// How many heads lie side by side in the last dim.
+  int64_t heads = 1;
+  /// Of the scores. By default it is 1 / sqrt(the size of one head's key).
+  std::optional<double> scale = {};
+  /// The share of the weights that is dropped. Above 0, it needs a `generator`.
+  double dropout = 0;
+  std::optional<Generator> generator = {};
+};
+
+/// softmax(scale q k') v, for queries [..., T, C], keys [..., S, C] and values [..., S, D], as
+/// [..., T, D]. Its memory and its gradient's grow linearly with T and S.
+Tensor scaled_dot_product_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                                    const AttentionOptions& options = {});
 
 // These four run on the CPU only, on square matrices with any batch dims. A matrix counts as
 // singular when rounding its entries to their dtype could account for its whole determinant. The
