@@ -5,6 +5,7 @@
 
 #include "core/settings.h"
 #include "nn/store/store_state.h"
+#include "ops/shared/matrix_shapes.h"
 
 namespace spool {
 namespace {
@@ -112,6 +113,14 @@ Tensor MultiHeadAttention::operator()(const Tensor& queries, const Tensor& keys,
         detail::fail(attention_layer, "the {} have shape {}, but must be [..., length, {}]",
                      std::array{"queries", "keys", "values"}[i], inputs[i].shape(), widths_[i]);
       }
+    }
+    const auto rows = [](const Tensor& x) { return detail::leading_dims(x.shape(), x.rank() - 1); };
+    if (rows(keys) != rows(values) ||
+        detail::batch_dims(queries.shape()) != detail::batch_dims(keys.shape())) {
+      detail::fail(attention_layer,
+                   "queries {}, keys {} and values {} need the same batch dims, which come first, "
+                   "and the last two the same length",
+                   queries.shape(), keys.shape(), values.shape());
     }
     if (&queries == &keys && &keys == &values) {
       return detail::packed_attention(project(queries, in_weights_[0].value(), value_of(in_bias_)),
