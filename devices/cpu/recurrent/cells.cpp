@@ -18,20 +18,6 @@ namespace {
 using math::sigmoid;
 using math::tanh;
 
-template <class Function>
-Vector<double> lane_by_lane(Vector<double> x, Function function) {
-  double values[lane_count<double>];
-  hn::StoreU(x, Tag<double>(), values);
-  for (double& value : values) value = function(value);
-  return hn::LoadU(Tag<double>(), values);
-}
-Vector<double> sigmoid(Vector<double> x) {
-  return lane_by_lane(x, [](double value) { return 1 / (1 + std::exp(-value)); });
-}
-Vector<double> tanh(Vector<double> x) {
-  return lane_by_lane(x, [](double value) { return std::tanh(value); });
-}
-
 /// The slopes of the two functions, from their results.
 template <class V>
 HWY_INLINE V sigmoid_slope(V y) {

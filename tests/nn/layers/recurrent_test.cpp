@@ -299,6 +299,22 @@ TEST_CASE("a recurrent layer trains to the same bits under compile") {
   CHECK(have_same_bits(train(true), train(false)));
 }
 
+TEST_CASE("vmap and jvp of a recurrent layer agree with its batch and its gradient") {
+  for_each_cell(3, 5, {.bidirectional = true}, [](const Recurrent& layer, const ParameterStore&) {
+    const Tensor x = sequences({4, 5, 3});
+    const Tensor lengths = on_device(mixed_lengths(4, 5));
+    const auto loss = [&](Tensor at) { return loss_of_all(layer(at, {.lengths = lengths})); };
+    const auto slope_of_one = [&](Tensor one, Tensor length) {
+      return grad([&](Tensor at) {
+        return loss_of_all(layer(unsqueeze(at, 0), {.lengths = unsqueeze(length, 0)}));
+      })(one);
+    };
+    const Tensor slope = grad(loss)(x);
+    CHECK(is_close(vmap(slope_of_one)({x, lengths}).front(), slope));
+    CHECK(is_close(jvp(loss, x, slope).second, sum(square(slope))));
+  });
+}
+
 TEST_CASE("a recurrent layer in a store of bf16 precision stays near its f32 results") {
   const auto run = [](Precision precision) {
     const ParameterStore store({.device = device_under_test(), .precision = precision});
