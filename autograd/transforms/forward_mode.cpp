@@ -134,7 +134,7 @@ class ForwardPass final : public Recording {
       if (!failure && type.is_linear) {
         apply_to_tangents(type, op, inputs, outputs, tangents, pushed);
       } else if (!failure) {
-        transpose_rule(type, op, inputs, outputs, SavePlan(type, op, wanted), tangents, pushed);
+        pushed = by_transposing(type, op, inputs, outputs, wanted, tangents, !has_users_rule(type));
       }
     } catch (const Error&) {
       if (!has_users_rule(type)) throw;
@@ -162,12 +162,14 @@ class ForwardPass final : public Recording {
   }
 
   /// A gradient rule is linear in the cotangents, so its own gradient, taken anywhere, is the
-  /// Jacobian. That of a built-in rule does not even read them.
-  void transpose_rule(const OpType& type, const void* op, Inputs inputs, Inputs outputs,
-                      const SavePlan& save, std::span<Tensor> tangents, std::span<Tensor> pushed) {
+  /// Jacobian. Few rules even need their values, so it is first tried `with_shapes_only`.
+  std::vector<Tensor> by_transposing(const OpType& type, const void* op, Inputs inputs,
+                                     Inputs outputs, uint64_t wanted, Inputs tangents,
+                                     bool with_shapes_only) {
     std::optional<Unevaluated> shapes;
-    if (!has_users_rule(type)) shapes.emplace();
+    if (with_shapes_only) shapes.emplace();
     Recording linear;
+    const SavePlan save(type, op, wanted);
     std::vector<Edge> edges;
     edges.reserve(inputs.size() + outputs.size());
     for (int i = 0; i < std::ssize(inputs); ++i)
@@ -179,18 +181,21 @@ class ForwardPass final : public Recording {
       edges.back().slot = 0;
       origin[i] = shapes ? shapes->like(outputs[i].spec()) : filled(outputs[i].spec(), 0);
       linear.track(origin[i]);
-      pushed[i] = TensorAccess::without_values(origin[i]);
     }
-    std::vector<Tensor> gradients =
-        Sweep::apply_rule(*this, type, op, edges, std::move(origin), &linear);
+    const std::vector<Tensor> gradients =
+        Sweep::apply_rule(*this, type, op, edges, origin, &linear);
     linear.close();
     Sweep sweep(linear);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (gradients[i].defined()) sweep.seed("jvp", gradients[i], std::move(tangents[i]));
+      if (gradients[i].defined()) sweep.seed("jvp", gradients[i], tangents[i]);
     }
-    gradients.clear();
     sweep.run_and_free_nodes();
-    for (Tensor& tangent : pushed) tangent = sweep.gradient(TensorAccess::id(tangent));
+    for (Tensor& y : origin) {
+      if (y.defined()) y = sweep.gradient(TensorAccess::id(y));
+      if (shapes && shapes->maps(y))
+        return by_transposing(type, op, inputs, outputs, wanted, tangents, false);
+    }
+    return origin;
   }
 };
 

@@ -23,6 +23,7 @@ std::vector<Selection> bands_of(const Shape& whole, int axis, const std::vector<
 
 struct ConcatOp {
   static constexpr const char* name = "concat";
+  static constexpr bool is_linear = true;
   int axis;
   SPOOL_ATTRIBUTES(axis);
 
@@ -50,6 +51,8 @@ struct ConcatOp {
                      inputs_of(call));
   }
 
+  void batch(Examples& call) const { call.apply(ConcatOp{axis + 1}); }
+
   void backward(Backward& call) const {
     std::vector<int64_t> sizes(call.input_count());
     for (int i = 0; i < call.input_count(); ++i) sizes[i] = call.input_spec(i).shape[axis];
@@ -60,6 +63,7 @@ struct ConcatOp {
 
 struct SplitOp {
   static constexpr const char* name = "split";
+  static constexpr bool is_linear = true;
   int axis;
   std::vector<int64_t> sizes;
   SPOOL_ATTRIBUTES(axis, sizes);
@@ -93,6 +97,8 @@ struct SplitOp {
   void forward(Forward& call) const {
     read_selections(call, bands_of(call.input(0).shape(), axis, sizes));
   }
+
+  void batch(Examples& call) const { call.apply(SplitOp{axis + 1, sizes}); }
 
   void backward(Backward& call) const {
     std::vector<Tensor> parts(sizes.size());

@@ -25,6 +25,8 @@ struct CheckIndicesOp {
 
   std::array<TensorSpec, 0> infer(Inputs /*inputs*/) const { return {}; }
 
+  void batch(Examples& call) const { call.apply(*this); }
+
   void forward(Forward& call) const {
     const Tensor& indices = call.input(0);
     kernels::launch(call.device(),
@@ -41,6 +43,8 @@ struct CheckNoneOp {
 
   std::array<TensorSpec, 0> infer(Inputs /*inputs*/) const { return {}; }
 
+  void batch(Examples& call) const { call.apply(*this); }
+
   void forward(Forward& call) const {
     const Tensor& flags = call.input(0);
     kernels::launch(call.device(), kernels::CheckIndices{op, nullptr, flags.numel(), 1,
@@ -48,9 +52,21 @@ struct CheckNoneOp {
   }
 };
 
+/// For vmap: x with its examples merged into `axis`, and each example's indices into that.
+std::pair<Tensor, Tensor> merge_examples(Examples& call, int axis) {
+  const int64_t length = call.shape(0)[axis];
+  Tensor indices = call.take(1);
+  const Tensor places = arange(call.count(), {.dtype = DType::i64, .device = indices.device()});
+  indices += along_axis(places * length, 0, indices.rank());
+  return {reshape(move_axis(call.take_all(0), 0, axis),
+                  spliced(call.shape(0), axis, 1, call.count() * length)),
+          indices};
+}
+
 /// The inputs are x and checked indices.
 struct TakeOp {
   static constexpr const char* name = "take";
+  static constexpr bool is_linear = true;
   int axis;
   SPOOL_ATTRIBUTES(axis);
 
@@ -67,6 +83,13 @@ struct TakeOp {
                         indices_of(indices), data_of(x), call.output_data()});
   }
 
+  void batch(Examples& call) const {
+    if (!call.is_mapped(1)) return call.apply(TakeOp{axis + 1}, 0b10);
+    auto [x, indices] =
+        call.is_mapped(0) ? merge_examples(call, axis) : std::pair(call.take(0), call.take(1));
+    call.give(move_axis(apply_op(*this, x, indices), axis, 0));
+  }
+
   void save(Save& call) const { call.input(1); }
   void backward(Backward& call) const;
 };
@@ -74,6 +97,7 @@ struct TakeOp {
 /// The inputs are x, checked indices and updates.
 struct ScatterAddOp {
   static constexpr const char* name = "scatter_add";
+  static constexpr bool is_linear = true;
   static constexpr unsigned overwritable_inputs = 0b1;
   int axis;
   SPOOL_ATTRIBUTES(axis);
@@ -95,6 +119,14 @@ struct ScatterAddOp {
                     kernels::ScatterAdd{x.dtype(), kernels::extents_around(x.shape(), axis, axis),
                                         indices.numel(), indices_of(indices),
                                         data_of(call.input(2)), start_from(x, call.output_data())});
+  }
+
+  void batch(Examples& call) const {
+    if (!call.is_mapped(1)) return call.apply(ScatterAddOp{axis + 1}, 0b10);
+    auto [x, indices] = merge_examples(call, axis);
+    Tensor total = apply_op(*this, std::move(x), indices, move_axis(call.take_all(2), 0, axis));
+    call.give(move_axis(reshape(std::move(total), spliced(call.shape(0), axis, 0, call.count())),
+                        axis, 0));
   }
 
   void save(Save& call) const {

@@ -14,6 +14,7 @@ namespace {
 
 struct TransposeOp {
   static constexpr const char* name = "transpose";
+  static constexpr bool is_linear = true;
   Ints permutation;
   SPOOL_ATTRIBUTES(permutation);
 
@@ -40,6 +41,12 @@ struct TransposeOp {
   void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
   void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
+  void batch(Examples& call) const {
+    Ints order = 0;
+    for (const int64_t axis : permutation) order.push_back(behind_examples(axis));
+    call.apply(TransposeOp{order});
+  }
+
   void backward(Backward& call) const {
     Ints inverse = permutation;
     for (int axis = 0; axis < permutation.size(); ++axis) inverse[permutation[axis]] = axis;
@@ -49,6 +56,7 @@ struct TransposeOp {
 
 struct FlipOp {
   static constexpr const char* name = "flip";
+  static constexpr bool is_linear = true;
   AxisSet axes;
   SPOOL_ATTRIBUTES(axes);
 
@@ -67,11 +75,14 @@ struct FlipOp {
   void view(const Views& call) const { view_selection(call, selection_of(call.inputs[0])); }
   void forward(Forward& call) const { read_selection(call, selection_of(call.input(0))); }
 
+  void batch(Examples& call) const { call.apply(FlipOp{axes.behind_examples()}); }
+
   void backward(Backward& call) const { call.add_gradient(0, apply_op(*this, call.take_grad())); }
 };
 
 struct BroadcastOp {
   static constexpr const char* name = "broadcast_to";
+  static constexpr bool is_linear = true;
   Shape shape;
   SPOOL_ATTRIBUTES(shape);
 
@@ -96,6 +107,10 @@ struct BroadcastOp {
   RowRule row_rule(Inputs /*inputs*/) const { return elementwise_rule; }
   void forward(Forward& call) const {
     read_selection(call, selection_of(call.input(0), call.output_spec().shape));
+  }
+
+  void batch(Examples& call) const {
+    call.give(broadcast_to(call.take_aligned(0), with_examples(call.count(), shape)));
   }
 
   void backward(Backward& call) const {

@@ -14,6 +14,7 @@ namespace {
 
 struct ReshapeOp {
   static constexpr const char* name = "reshape";
+  static constexpr bool is_linear = true;
   Ints wanted;
   SPOOL_ATTRIBUTES(wanted);
 

@@ -13,6 +13,7 @@ namespace {
 
 struct SliceOp {
   static constexpr const char* name = "slice";
+  static constexpr bool is_linear = true;
   Selection selection;
   bool may_share = true;
   SPOOL_ATTRIBUTES(selection, may_share);
@@ -22,6 +23,10 @@ struct SliceOp {
     if (may_share) view_selection(call, selection);
   }
   void forward(Forward& call) const { read_selection(call, selection); }
+  void batch(Examples& call) const {
+    call.apply(SliceOp{selection.of_each(call.count(), call.shape(0)), may_share});
+  }
+
   void backward(Backward& call) const;
 };
 
@@ -44,6 +49,11 @@ struct PadOp {
     write_selection(call.output_data(), selection, call.input(0));
   }
 
+  void batch(Examples& call) const {
+    call.apply(
+        PadOp{selection.of_each(call.count(), whole), with_examples(call.count(), whole), value});
+  }
+
   void backward(Backward& call) const {
     call.add_gradient(0, apply_op(SliceOp{selection}, call.take_grad()));
   }
@@ -51,6 +61,7 @@ struct PadOp {
 
 struct SliceUpdateOp {
   static constexpr const char* name = "slice_update";
+  static constexpr bool is_linear = true;
   static constexpr unsigned overwritable_inputs = 0b1;
   Selection selection;
   SPOOL_ATTRIBUTES(selection);
@@ -62,6 +73,10 @@ struct SliceUpdateOp {
 
   void forward(Forward& call) const {
     write_selection(start_from(call.input(0), call.output_data()), selection, call.input(1));
+  }
+
+  void batch(Examples& call) const {
+    call.apply(SliceUpdateOp{selection.of_each(call.count(), call.shape(0))});
   }
 
   void backward(Backward& call) const {

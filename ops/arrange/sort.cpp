@@ -28,6 +28,8 @@ struct ArgsortOp {
 
   detail::RowRule row_rule(Inputs /*inputs*/) const { return detail::rule_along(axis); }
 
+  void batch(detail::Examples& call) const { call.apply(ArgsortOp{axis + 1, count, descending}); }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     kernels::launch(

@@ -17,6 +17,13 @@ struct Selection {
   Ints strides;
   int64_t offset = 0;
   SPOOL_ATTRIBUTES(shape, strides, offset);
+
+  /// The same elements of each of `count` tensors of shape `whole`.
+  Selection of_each(int64_t count, const Shape& whole) const {
+    Ints steps = whole.numel();
+    for (const int64_t stride : strides) steps.push_back(stride);
+    return {with_examples(count, shape), steps, offset};
+  }
 };
 
 /// The block of `whole` with extents `part` that begins at `starts`. No steps means steps of 1.

@@ -44,6 +44,8 @@ struct TransferOp {
     TensorAccess::copy_values(call.input(0), call.output_data(), kernels::backend(device).memory());
   }
 
+  void batch(Examples& call) const { call.apply(*this); }
+
   void backward(Backward& call) const {
     call.add_gradient(0, to(call.take_grad(), call.input_spec(0).device));
   }

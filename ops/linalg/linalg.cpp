@@ -156,6 +156,8 @@ struct SolveOp {
     }
   }
 
+  void batch(Examples& call) const { call.apply(*this); }
+
   void save(Save& call) const {
     call.input(0);
     if (call.wants(0)) call.output();
@@ -204,6 +206,8 @@ struct CholeskyOp {
     }
   }
 
+  void batch(Examples& call) const { call.apply(*this); }
+
   void save(Save& call) const { call.output(); }
 
   // L^-T P L^-1, where P is the lower triangle of L^T dL with its diagonal halved.
@@ -234,6 +238,8 @@ struct LogdetOp {
       y[i] = a.dim(-1) == 0 ? 0 : PivotedMatrix(read_matrix(a, i), epsilon).log_determinant();
     }
   }
+
+  void batch(Examples& call) const { call.apply(*this); }
 
   void save(Save& call) const { call.input(0); }
 

@@ -36,6 +36,7 @@ struct CrossEntropyGradOp {
 
   TensorSpec infer(Inputs inputs) const { return inputs[0].spec(); }
   void forward(Forward& call) const { launch_cross_entropy(call, smoothing); }
+  void batch(Examples& call) const { call.apply(*this); }
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const {
@@ -54,6 +55,7 @@ struct CrossEntropyOp {
 
   TensorSpec infer(Inputs inputs) const { return with_shape(inputs[0].spec(), inputs[1].shape()); }
   void forward(Forward& call) const { launch_cross_entropy(call, smoothing); }
+  void batch(Examples& call) const { call.apply(*this); }
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const {

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "autograd/tape/sweep.h"
+#include "ops/arrange/strided.h"
 #include "ops/norm/batch_norm_ops.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/building_blocks.h"
@@ -50,7 +51,36 @@ Tensor normalize_and_activate(Tensor x, const std::array<Tensor, 2>& moments, co
   return activate(std::move(y), fuse_relu ? Activation::none : options.activation);
 }
 
+/// The vmap rule by which each example's channels become further channels of `op`. Its inputs are
+/// like x or have a value for each channel, and so is output 0 if it has the shape of x.
+template <class Op>
+void apply_to_all_channels(Examples& call, const Op& op) {
+  std::vector<Tensor> inputs(call.input_count());
+  for (int i = 0; i < call.input_count(); ++i) {
+    const int axis = call.shape(i).rank() == 1 ? 0 : op.axis;
+    inputs[i] = reshape(move_axis(call.take_all(i), 0, axis),
+                        spliced(call.shape(i), axis, 1, call.count() * call.shape(i)[axis]));
+  }
+  std::vector<Tensor> outputs = as_list(apply_op(op, std::move(inputs)));
+  if (const Shape& shape = call.output_shape(); shape == call.shape(0)) {
+    outputs[0] =
+        move_axis(reshape(outputs[0], spliced(shape, op.axis, 0, call.count())), op.axis, 0);
+  }
+  call.give(std::move(outputs));
+}
+
 }  // namespace
+
+void MomentsOp::batch(Examples& call) const { apply_to_all_channels(call, *this); }
+
+void BatchNormGradOp::batch(Examples& call) const { apply_to_all_channels(call, *this); }
+
+void BatchNormOp::batch(Examples& call) const {
+  constexpr unsigned per_channel = ~(1U << x);
+  if (has_batch_statistics() || call.maps_any(per_channel))
+    return apply_to_all_channels(call, *this);
+  call.apply(BatchNormOp{{axis + 1, eps, relu, kind}}, per_channel);
+}
 
 std::array<TensorSpec, 3> MomentsOp::infer(Inputs inputs) const {
   const TensorSpec per_channel = with_shape(inputs[0].spec(), inputs[0].dim(axis));

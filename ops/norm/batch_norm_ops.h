@@ -26,6 +26,7 @@ struct MomentsOp {
   /// Its runs are not summed but pooled: see graph/blocks/merge.cpp.
   RowRule row_rule(Inputs inputs) const { return norm_row_rule(inputs, axis, RowRule::summed); }
   void forward(Forward& call) const;
+  void batch(Examples& call) const;
   void save(Save& call) const;
   void backward(Backward& call) const;
 };
@@ -71,6 +72,7 @@ struct BatchNormGradOp : Normalization {
 
   std::array<TensorSpec, 3> infer(Inputs inputs) const;
   void forward(Forward& call) const;
+  void batch(Examples& call) const;
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const;
@@ -86,6 +88,7 @@ struct BatchNormOp : Normalization {
 
   RowRule row_rule(Inputs inputs) const { return norm_row_rule(inputs, axis, RowRule::apart); }
   void forward(Forward& call) const;
+  void batch(Examples& call) const;
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const;

@@ -14,6 +14,8 @@
 namespace spool {
 namespace {
 
+using detail::Examples;
+
 /// Gives each of `runs` equal, consecutive runs of x's elements mean 0 and variance 1.
 Tensor standardize_runs(const Tensor& x, int64_t runs, double eps) {
   if (x.numel() == 0) return x;
@@ -88,6 +90,10 @@ struct LayerNormGradOp : RowNormalization {
     for (const Input input : {x, scale, bias}) call.set_output(input, gradients[input]);
   }
 
+  void batch(Examples& call) const {
+    call.map([&](const std::vector<Tensor>& inputs) { return plain(inputs); });
+  }
+
   void backward(Backward& call) const {
     detail::backward_through(call,
                              [&](const std::vector<Tensor>& inputs) { return plain(inputs); });
@@ -110,6 +116,13 @@ struct LayerNormOp : RowNormalization {
   void forward(Forward& call) const {
     if (kernels::try_launch(call.device(), kernel(call, call.output_data()))) return;
     call.set_output(0, as_batch_norms(call.input(x), call.input(scale), call.input(bias)));
+  }
+
+  void batch(Examples& call) const {
+    if (!call.maps_any(0b110)) return call.apply(*this, 0b110);
+    call.map([&](const std::vector<Tensor>& inputs) {
+      return std::vector{as_batch_norms(inputs[x], inputs[scale], inputs[bias])};
+    });
   }
 
   void backward(Backward& call) const {

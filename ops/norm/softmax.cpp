@@ -32,6 +32,8 @@ struct SoftmaxGradOp {
                              data_of(y), data_of(call.input(1)), call.output_data()});
   }
 
+  void batch(Examples& call) const { call.apply(SoftmaxGradOp{axis + 1, is_log}); }
+
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const {
@@ -68,6 +70,8 @@ struct SoftmaxOp {
                     kernels::Softmax{x.dtype(), kernels::extents_around(x.shape(), along, along),
                                      is_log, data_of(x), call.output_data()});
   }
+
+  void batch(Examples& call) const { call.apply(SoftmaxOp{behind_examples(axis)}); }
 
   void save(Save& call) const { call.output(); }
 

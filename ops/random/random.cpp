@@ -60,9 +60,18 @@ Tensor draw_tensor(const Generator& generator, const TensorSpec& spec, Distribut
   const auto seed = static_cast<uint64_t>(position.values<int64_t>()[0]);
   const auto draws = static_cast<uint64_t>(position.values<int64_t>()[1]);
   const uint64_t key = seed ^ scatter_stream(generator.stream());
-  Tensor drawn = apply_op(RandomOp{spec, distribution, parameters, key, draws});
+  Tensor drawn = draw_for_each_example(state->made_in_mapping, spec.shape, [&](const Shape& shape) {
+    return apply_op(RandomOp{with_shape(spec, shape), distribution, parameters, key, draws});
+  });
   state->set(generator_position(seed, draws + 1));
   return drawn;
+}
+
+/// For numbers that the host works on, where vmap cannot follow.
+Tensor for_each_example(const Generator& generator, const Shape& shape,
+                        FunctionRef<Tensor(const Shape&)> draw) {
+  const uint64_t since = hold(generator.state())->made_in_mapping;
+  return draw_for_each_example(since, shape, draw);
 }
 
 /// `count` numbers of 63 random bits, on the CPU.
@@ -122,28 +131,33 @@ Tensor Generator::integers(const Shape& shape, int64_t low, int64_t high,
                            const IntegerOptions& options) const {
   if (low >= high) detail::fail("integers", "the range [{}, {}) is empty", low, high);
   for (const int64_t end : {low, high - 1}) detail::element_bits("integers", end, options.dtype);
-  // With two words for each, the remainders are even whatever the range.
-  const Tensor drawn = detail::draw_words(*this, 2 * shape.numel());
-  const std::span<const int64_t> words = drawn.values<int64_t>();
-  std::vector<int64_t> values(shape.numel());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const __int128_t wide = static_cast<__int128_t>(words[2 * i]) << 63 | words[2 * i + 1];
-    values[i] = static_cast<int64_t>(low + wide % (static_cast<__int128_t>(high) - low));
-  }
-  return to(cast(tensor(values, shape), options.dtype), options.device);
+  return detail::for_each_example(*this, shape, [&](const Shape& all) {
+    // With two words for each, the remainders are even whatever the range.
+    const Tensor drawn = detail::draw_words(*this, 2 * all.numel());
+    const std::span<const int64_t> words = drawn.values<int64_t>();
+    std::vector<int64_t> values(all.numel());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const __int128_t wide = static_cast<__int128_t>(words[2 * i]) << 63 | words[2 * i + 1];
+      values[i] = static_cast<int64_t>(low + wide % (static_cast<__int128_t>(high) - low));
+    }
+    return to(cast(tensor(values, all), options.dtype), options.device);
+  });
 }
 
 Tensor Generator::permutation(int64_t count, const IntegerOptions& options) const {
   detail::require_at_least("permutation", "the count", count, 0);
   if (count > 0) detail::element_bits("permutation", count - 1, options.dtype);
-  const Tensor drawn = detail::draw_words(*this, count);
-  const std::span<const int64_t> words = drawn.values<int64_t>();
-  std::vector<int64_t> order(count);
-  for (int64_t i = 0; i < count; ++i) {
-    order[i] = i;
-    std::swap(order[i], order[words[i] % (i + 1)]);
-  }
-  return to(cast(tensor(order), options.dtype), options.device);
+  return detail::for_each_example(*this, count, [&](const Shape& all) {
+    const Tensor drawn = detail::draw_words(*this, all.numel());
+    const std::span<const int64_t> words = drawn.values<int64_t>();
+    std::vector<int64_t> orders(all.numel());
+    for (int64_t at = 0; at < all.numel(); ++at) {
+      const int64_t i = at % count;
+      orders[at] = i;
+      std::swap(orders[at], orders[at - i + words[at] % (i + 1)]);
+    }
+    return to(cast(tensor(orders, all), options.dtype), options.device);
+  });
 }
 
 Tensor Generator::categorical(const Tensor& logits) const {

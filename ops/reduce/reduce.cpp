@@ -44,6 +44,7 @@ void reduce_runs(Forward& call, AxisSet axes, ReduceFn fn, double divisor) {
 template <bool averages>
 struct SumOp {
   static constexpr const char* name = averages ? "mean" : "sum";
+  static constexpr bool is_linear = true;
   AxisSet axes;
   bool keepdims;
   SPOOL_ATTRIBUTES(axes, keepdims);
@@ -72,6 +73,8 @@ struct SumOp {
     const double divisor = averages ? static_cast<double>(axes.extent(x.shape())) : 1;
     reduce_runs(call, axes, ReduceFn::sum, divisor);
   }
+
+  void batch(Examples& call) const { call.apply(SumOp{axes.behind_examples(), keepdims}); }
 
   void backward(Backward& call) const {
     const Shape& shape = call.input_spec(0).shape;
@@ -105,6 +108,8 @@ struct ExtremeOp {
   }
   void forward(Forward& call) const { reduce_runs(call, axes, fn, 1); }
 
+  void batch(Examples& call) const { call.apply(ExtremeOp{axes.behind_examples(), keepdims}); }
+
   void save(Save& call) const {
     call.input(0);
     call.output();
@@ -132,6 +137,8 @@ struct ArgExtremeOp {
     return {axes.reduced(inputs[0].shape(), keepdims), DType::i64, inputs[0].device()};
   }
 
+  void batch(Examples& call) const { call.apply(ArgExtremeOp{behind_examples(axis), keepdims}); }
+
   void forward(Forward& call) const {
     const Tensor& x = call.input(0);
     const int along = resolve_axis(name, axis, x.rank());
@@ -143,6 +150,7 @@ struct ArgExtremeOp {
 
 struct CumsumOp {
   static constexpr const char* name = "cumsum";
+  static constexpr bool is_linear = true;
   int axis;
   bool reverse;
   SPOOL_ATTRIBUTES(axis, reverse);
@@ -158,6 +166,8 @@ struct CumsumOp {
                     kernels::Scan{x.dtype(), kernels::extents_around(x.shape(), axis, axis),
                                   reverse, data_of(x), call.output_data()});
   }
+
+  void batch(Examples& call) const { call.apply(CumsumOp{axis + 1, reverse}); }
 
   void backward(Backward& call) const {
     call.add_gradient(0, apply_op(CumsumOp{axis, !reverse}, call.take_grad()));

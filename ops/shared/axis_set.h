@@ -21,6 +21,13 @@ class AxisSet {
   bool contains(int axis) const { return (bits_ >> axis & 1U) != 0; }
   void insert(int axis) { bits_ |= 1U << axis; }
 
+  /// The same axes of each example, for vmap.
+  AxisSet behind_examples() const {
+    AxisSet moved;
+    moved.bits_ = bits_ << 1U;
+    return moved;
+  }
+
   /// `shape` without these axes, or with them at extent 1.
   Shape reduced(const Shape& shape, bool keepdims) const {
     Ints dims;

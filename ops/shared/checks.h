@@ -12,6 +12,7 @@
 #include "core/settings.h"
 #include "core/tensor_access.h"
 #include "devices/backend.h"
+#include "ops/shared/examples.h"
 
 namespace spool::detail {
 

@@ -58,6 +58,10 @@ class Vmap final : public Mapping {
 
   void run(const OpType& type, const void* op, Inputs inputs, std::span<const TensorSpec> specs,
            std::span<Tensor> outputs, unsigned overwritable) const override {
+    if (type.updates_in_place) {
+      fail("vmap",
+           "an optimiser cannot take a step for each example; return the gradients, and sum them");
+    }
     const Outside outside(*this);
     Examples call(*this, inputs, specs, overwritable);
     std::vector<TensorSpec> whole(specs.begin(), specs.end());

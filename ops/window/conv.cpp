@@ -45,6 +45,11 @@ struct ConvInputGradOp {
     }
   }
 
+  void batch(Examples& call) const {
+    ConvInputGradOp all = *this;
+    all.plan.at.apply_to_examples(call, all, 0b10);
+  }
+
   void save(Save& call) const { save_other_factor(call); }
 
   void backward(Backward& call) const {

@@ -35,6 +35,10 @@ struct ConvOp {
   TensorSpec infer(Inputs inputs) const;
   RowRule row_rule(Inputs /*inputs*/) const { return plan.row_rule(kernels::ConvPass::forward); }
   void forward(Forward& call) const;
+  void batch(Examples& call) const {
+    ConvOp all = *this;
+    all.plan.at.apply_to_examples(call, all, 0b110);
+  }
   void save(Save& call) const;
   void backward(Backward& call) const;
 };

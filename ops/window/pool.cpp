@@ -17,6 +17,7 @@ using IndexDirection = kernels::WinnerIndex::Direction;
 /// Takes values and winners. Each direction is the other's gradient.
 struct WinnerRouteOp {
   static constexpr const char* name = "max_pool_grad";
+  static constexpr bool is_linear = true;
   KernelWindow at;
   RouteDirection direction;
   SPOOL_ATTRIBUTES(at, direction);
@@ -31,6 +32,10 @@ struct WinnerRouteOp {
         call.device(),
         kernels::WinnerRoute{direction, call.input(0).dtype(), at.window_of(call), at.input[-1],
                              data_of(call.input(1)), data_of(call.input(0)), call.output_data()});
+  }
+  void batch(Examples& call) const {
+    WinnerRouteOp all = *this;
+    all.at.apply_to_examples(call, all);
   }
   void save(Save& call) const { call.input(1); }
   void backward(Backward& call) const {
@@ -59,6 +64,10 @@ struct MaxPoolOp {
                                                     at.input[-1], nans == Nans::propagate,
                                                     data_of(call.input(0)), call.output_data(0),
                                                     with_winners ? call.output_data(1) : nullptr});
+  }
+  void batch(Examples& call) const {
+    MaxPoolOp all = *this;
+    all.at.apply_to_examples(call, all);
   }
   void save(Save& call) const { call.output(1); }
   void backward(Backward& call) const {
@@ -98,6 +107,7 @@ struct WinnerIndexOp {
 template <bool adjoint>
 struct AvgPoolOp {
   static constexpr const char* name = adjoint ? "avg_pool_grad" : "avg_pool";
+  static constexpr bool is_linear = true;
   KernelWindow at;
   bool count_padding;
   SPOOL_ATTRIBUTES(at, count_padding);
@@ -110,6 +120,10 @@ struct AvgPoolOp {
     kernels::launch(call.device(), kernels::AvgPool{call.input(0).dtype(), at.window_of(call),
                                                     at.input[-1], count_padding, adjoint,
                                                     data_of(call.input(0)), call.output_data()});
+  }
+  void batch(Examples& call) const {
+    AvgPoolOp all = *this;
+    all.at.apply_to_examples(call, all);
   }
   void backward(Backward& call) const {
     call.add_gradient(0, apply_op(AvgPoolOp<!adjoint>{at, count_padding}, call.take_grad()));

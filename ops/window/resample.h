@@ -31,6 +31,7 @@ struct AxisResize {
 /// A linear map along one axis, or its adjoint; each is the other's gradient.
 struct ResampleOp {
   static constexpr const char* name = "resample";
+  static constexpr bool is_linear = true;
   AxisResize resize;
   kernels::ResampleFn fn;
   kernels::ResampleFilter filter = {};
@@ -48,6 +49,11 @@ struct ResampleOp {
     extents.length = resize.from;
     kernels::launch(call.device(), kernels::Resample{fn, x.dtype(), extents, resize.to, filter,
                                                      adjoint, data_of(x), call.output_data()});
+  }
+  void batch(Examples& call) const {
+    ResampleOp all = *this;
+    ++all.resize.axis;
+    call.apply(all);
   }
   void backward(Backward& call) const {
     call.add_gradient(0, apply_op(ResampleOp{resize, fn, filter, !adjoint}, call.take_grad()));

@@ -4,6 +4,7 @@
 #include "autograd/op/attributes.h"
 #include "autograd/op/row_rule.h"
 #include "devices/kernels/pool.h"
+#include "ops/arrange/strided.h"
 #include "ops/window/window_geometry.h"
 
 namespace spool::detail {
@@ -31,6 +32,16 @@ struct KernelWindow {
   }
   /// Axis 0 is not the batch in a layout that has none.
   RowRule::Use images(RowRule::Use use) const { return window.batch > 1 ? use : RowRule::mixed; }
+
+  /// For vmap: takes the examples as more images, and applies `op`, which this is a part of.
+  template <class Op>
+  void apply_to_examples(Examples& call, const Op& op, unsigned shared = 0) {
+    const bool has_batch_axis = input[0] == window.batch && output[0] == window.batch;
+    window.batch *= call.count();
+    input = spliced(input, 0, has_batch_axis, window.batch);
+    output = spliced(output, 0, has_batch_axis, window.batch);
+    has_batch_axis ? call.apply_to_rows(op, shared) : call.apply(op, shared);
+  }
 };
 
 /// A fully known geometry, and the differentiable moves between its layout and the kernels'.

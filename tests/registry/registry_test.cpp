@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "tests/registry/samples.h"
 #include "tests/registry/small_step.h"
 #include "tests/support/check.h"
 #include "tests/support/kernel_choice.h"
@@ -11,20 +12,6 @@
 
 namespace spool::testing {
 namespace {
-
-using Tensors = std::vector<Tensor>;
-
-/// The samples that the device under test can run, with their inputs on it.
-OpSamples samples_on_device() {
-  OpSamples samples = all_op_samples();
-  std::erase_if(samples, [](const OpSample& sample) {
-    return sample.cpu_only && !device_under_test().is_cpu();
-  });
-  for (OpSample& sample : samples) {
-    for (Tensor& x : sample.inputs) x = to(x, device_under_test());
-  }
-  return samples;
-}
 
 std::vector<std::size_t> floating_positions(const Tensors& inputs) {
   std::vector<std::size_t> positions;
@@ -41,16 +28,6 @@ Function restricted(const OpSample& sample, const std::vector<std::size_t>& posi
     for (std::size_t i = 0; i < positions.size(); ++i) inputs[positions[i]] = given[i];
     return sample.f(inputs);
   };
-}
-
-Tensors cotangents_for(const Tensors& outputs) {
-  Tensors cotangents;
-  for (const Tensor& y : outputs) {
-    const Tensor values = random_tensor(y.shape(), cotangents.size(), DType::f64);
-    cotangents.push_back(is_floating(y.dtype()) ? to(cast(values, y.dtype()), y.device())
-                                                : Tensor());
-  }
-  return cotangents;
 }
 
 Tensors outputs_and_gradients(const OpSample& sample, DType dtype, Device device) {

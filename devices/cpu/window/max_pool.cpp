@@ -34,6 +34,42 @@ std::vector<int64_t> grid_places(const kernels::Window& window, int64_t Axis::* 
   return places;
 }
 
+/// Where, in one image of the input, each window begins, and each tap from there.
+struct TapPlaces {
+  TapPlaces(const kernels::Window& window, int64_t channels) {
+    const int64_t row = window.axes[2].input * channels;
+    const std::array strides = {window.axes[1].input * row, row, channels};
+    corners = grid_places(window, &Axis::output, &Axis::stride, strides.data());
+    taps = grid_places(window, &Axis::size, &Axis::dilation, strides.data());
+    int64_t padding = 0;
+    for (const Axis& axis : window.axes)
+      padding = padding * axis.input + axis.pad_before * channels;
+    for (int64_t& corner : corners) corner -= padding;
+  }
+
+  std::vector<int64_t> corners;
+  std::vector<int64_t> taps;
+};
+
+/// Gives each output the value at its winner, as a tangent or a second derivative needs.
+template <class T, class Winner>
+void read_winners(const kernels::WinnerRoute& route) {
+  const int64_t channels = route.channels;
+  const int64_t pixels = route.window.output_pixels();
+  const TapPlaces places(route.window, channels);
+  parallel_for(
+      route.window.batch * pixels, grain_for(4 * channels + 16), [&](int64_t begin, int64_t end) {
+        for (int64_t pixel = begin; pixel < end; ++pixel) {
+          const int64_t corner = pixel / pixels * route.window.input_pixels() * channels +
+                                 places.corners[pixel % pixels];
+          const Winner* winners = static_cast<const Winner*>(route.winners) + pixel * channels;
+          T* to = static_cast<T*>(route.to) + pixel * channels;
+          for (int64_t c = 0; c < channels; ++c)
+            to[c] = static_cast<const T*>(route.from)[corner + places.taps[winners[c]] + c];
+        }
+      });
+}
+
 /// A max pool's gradient, by adding each output's to the input that won. A gather looks at every
 /// window that holds an input, so this is faster where windows overlap much.
 /// Each task owns a slab of one sample's channels.
@@ -42,13 +78,7 @@ void scatter(const kernels::WinnerRoute& route) {
   constexpr int64_t slab = 32;
   const kernels::Window& window = route.window;
   const int64_t channels = route.channels;
-  const int64_t row = window.axes[2].input * channels;
-  const std::array strides = {window.axes[1].input * row, row, channels};
-  const auto corners = grid_places(window, &Axis::output, &Axis::stride, strides.data());
-  const auto taps = grid_places(window, &Axis::size, &Axis::dilation, strides.data());
-  int64_t padding = 0;
-  for (const Axis& axis : window.axes) padding = padding * axis.input + axis.pad_before * channels;
-
+  const TapPlaces places(window, channels);
   const int64_t slabs = kernels::divide_up(channels, slab);
   const int64_t cost = 4 * window.input_pixels() * std::min(slab, channels);
   parallel_for(window.batch * slabs, grain_for(cost), [&](int64_t begin, int64_t end) {
@@ -60,10 +90,10 @@ void scatter(const kernels::WinnerRoute& route) {
         std::fill_n(dx + pixel * channels, count, T{0});
       }
       int64_t output = task / slabs * window.output_pixels() * channels + first;
-      for (const int64_t corner : corners) {
+      for (const int64_t corner : places.corners) {
         const T* dy = static_cast<const T*>(route.from) + output;
         const Winner* winners = static_cast<const Winner*>(route.winners) + output;
-        for (int64_t c = 0; c < count; ++c) dx[corner - padding + taps[winners[c]] + c] += dy[c];
+        for (int64_t c = 0; c < count; ++c) dx[corner + places.taps[winners[c]] + c] += dy[c];
         output += channels;
       }
     }
@@ -105,9 +135,12 @@ kernels::Path run_tuned(const kernels::MaxPool& pool) {
 
 kernels::Path run_tuned(const kernels::WinnerRoute& route) {
   const WindowRoutines* routines = window_routines(route.dtype);
-  if (!routines || route.direction != kernels::WinnerRoute::Direction::to_input ||
-      !Stencil::suits(route.window)) {
-    return kernels::declined;
+  if (!routines || !Stencil::suits(route.window)) return kernels::declined;
+  if (route.direction == kernels::WinnerRoute::Direction::to_output) {
+    detail::visit_float(route.dtype, [&]<class T>(T) {
+      (has_wide_winners(route.window) ? read_winners<T, int64_t> : read_winners<T, uint8_t>)(route);
+    });
+    return "offsets";
   }
   if (overlaps_much(route.window) || has_wide_winners(route.window)) {
     detail::visit_float(route.dtype, [&]<class T>(T) {
