@@ -10,7 +10,7 @@ template <class T>
 class AttentionTiles {
  public:
   explicit AttentionTiles(const kernels::Attention& attention) : a_(attention) {
-    const int64_t steps[] = {1, tile_queries, a_.row_steps[1], a_.row_steps[2], padded_size_};
+    const int64_t steps[] = {1, tile_queries, a_.row_steps[k], a_.row_steps[v], padded_size_};
     for (int64_t* offset = offsets_.data(); const int64_t step : steps) {
       for (int64_t i = 0; i < longest_; ++i) *offset++ = i * step;
     }
@@ -18,7 +18,9 @@ class AttentionTiles {
 
   bool attend(int64_t head, int64_t block) {
     start_block(head, block);
+    fetch_next_head({a_.qkv[q], a_.qkv[k], a_.qkv[v], a_.y});
     T* const totals = factors_;
+    // Not -inf, from which a hidden score could not be subtracted.
     std::fill_n(largest_, tile_queries, std::numeric_limits<T>::lowest());
     std::fill_n(totals, tile_queries, T{0});
     for (product::Span keys; (keys = keys_from(keys.end())).count > 0;) {
@@ -39,7 +41,7 @@ class AttentionTiles {
         hn::StoreU(hn::MulAdd(hn::LoadU(d, totals + i), shrinkage, total), d, totals + i);
         if (keys.first > 0) scale_lanes(sums_, a_.value_size, i, shrinkage);
       }
-      multiply(transposed(2, keys), a_.value_size, keys.count, weights_, sums_, keys.first > 0);
+      multiply(transposed(v, keys), a_.value_size, keys.count, weights_, sums_, keys.first > 0);
     }
     for (int64_t i = 0; i < queries_.count; i += lanes) {
       // The largest weight is 1, so a smaller total is that of a query that sees no key.
@@ -49,7 +51,7 @@ class AttentionTiles {
     }
     std::copy_n(largest_, queries_.count, statistics(0));
     std::copy_n(totals, queries_.count, statistics(1));
-    return write_sums(a_.value_size, in_result(static_cast<T*>(a_.y)), result_step());
+    return write_sums(a_.y, y);
   }
 
   /// `key_sums` has room for `key_sums_size`.
@@ -60,9 +62,9 @@ class AttentionTiles {
     for (int64_t block = 0; block * tile_queries < a_.queries; ++block) {
       start_block(head, block);
       if (*std::min_element(statistics(1), statistics(1) + queries_.count) == 0) return false;
-      const T* const dy = in_result(static_cast<const T*>(grad.dy));
-      pack_lanes({dy, 1, result_step()}, a_.value_size, cotangents_);
-      pack_lanes({in_result(static_cast<const T*>(a_.y)), 1, result_step()}, a_.value_size, sums_);
+      fetch_next_head({a_.qkv[q], a_.qkv[k], a_.qkv[v], a_.y});
+      pack_lanes(grad.dy, y, cotangents_);
+      pack_lanes(a_.y, y, sums_);
       pack_lanes({statistics(0), a_.queries, 1}, 2, largest_);
       for (int64_t i = 0; i < queries_.count; i += lanes) {
         Vector<T> mean_slope = hn::Zero(d);
@@ -71,24 +73,21 @@ class AttentionTiles {
         }
         hn::StoreU(mean_slope, d, mean_slopes_ + i);
       }
-      pack_rows({operand(0, queries_.first), a_.row_steps[0], 1}, a_.key_size, query_rows_);
-      pack_rows({dy, result_step(), 1}, a_.value_size, cotangent_rows_);
+      pack_rows(a_.qkv[q], q, query_rows_);
+      pack_rows(grad.dy, y, cotangent_rows_);
       for (product::Span keys; (keys = keys_from(keys.end())).count > 0;) {
         score(keys);
-        multiply(upright(2, keys), keys.count, a_.value_size, cotangents_, slopes_, false);
+        multiply(upright(v, keys), keys.count, a_.value_size, cotangents_, slopes_, false);
         weigh_slopes(keys);
         add_to_keys(weights_, keys, cotangent_rows_, a_.value_size, dv);
         add_to_keys(slopes_, keys, query_rows_, a_.key_size, dk);
-        multiply(transposed(1, keys), a_.key_size, keys.count, slopes_, sums_, keys.first > 0);
+        multiply(transposed(k, keys), a_.key_size, keys.count, slopes_, sums_, keys.first > 0);
       }
-      T* const dq = static_cast<T*>(grad.gradients[0]) + offset_in(0, queries_.first);
-      if (!write_sums(a_.key_size, dq, a_.row_steps[0])) return false;
+      fetch_next_head({grad.gradients[q], grad.gradients[k], grad.gradients[v], grad.dy});
+      if (!write_sums(grad.gradients[q], q)) return false;
     }
-    const auto write = [&](int i, const T* sums) {
-      return write_rows(sums, a_.keys, size_of_head(i),
-                        static_cast<T*>(grad.gradients[i]) + offset_in(i, 0), a_.row_steps[i]);
-    };
-    return write(1, dk) && write(2, dv);
+    return write_rows(dk, grad.gradients[k], k, {0, a_.keys}) &&
+           write_rows(dv, grad.gradients[v], v, {0, a_.keys});
   }
 
   int64_t key_sums_size() const { return 2 * a_.keys * padded_size_; }
@@ -98,6 +97,13 @@ class AttentionTiles {
   static constexpr int64_t lanes = lane_count<T>;
   static constexpr hn::Rebind<int32_t, Tag<T>> words = {};
   using Noise = hn::Vec<decltype(words)>;
+  /// A gradient is laid out as its array is.
+  enum Array : uint8_t { q, k, v, y };
+  struct Layout {
+    int64_t rows;
+    int64_t step;
+    int64_t size;  ///< Of one head.
+  };
   /// The steps whose multiples are listed for the products.
   enum Step : uint8_t { unit_step, tile_step, key_step, value_step, padded_step, step_count };
 
@@ -105,8 +111,8 @@ class AttentionTiles {
   static HWY_INLINE Vector<T> load(const T* tile, int64_t row, int64_t lane) {
     return hn::Load(d, tile + row * tile_queries + lane);
   }
-  static HWY_INLINE void store(Vector<T> v, T* tile, int64_t row, int64_t lane) {
-    hn::Store(v, d, tile + row * tile_queries + lane);
+  static HWY_INLINE void store(Vector<T> x, T* tile, int64_t row, int64_t lane) {
+    hn::Store(x, d, tile + row * tile_queries + lane);
   }
   static HWY_INLINE void scale_lanes(T* tile, int64_t rows, int64_t lane, Vector<T> factor) {
     for (int64_t j = 0; j < rows; ++j) store(hn::Mul(load(tile, j, lane), factor), tile, j, lane);
@@ -124,37 +130,54 @@ class AttentionTiles {
   }
 
   const int64_t* multiples(int step) const { return offsets_.data() + step * longest_; }
-  int64_t size_of_head(int i) const { return i == 2 ? a_.value_size : a_.key_size; }
-  /// Of a row of this head, in q, k or v.
-  int64_t offset_in(int i, int64_t row) const {
-    return (sample_ * (i == 0 ? a_.queries : a_.keys) + row) * a_.row_steps[i] +
-           head_ * size_of_head(i);
+  int64_t offset_of(Array array, int64_t head, int64_t row) const {
+    const auto [rows, step, size] = layouts_[array];
+    return (head / a_.heads * rows + row) * step + head % a_.heads * size;
   }
-  const T* operand(int i, int64_t row) const {
-    return static_cast<const T*>(a_.qkv[i]) + offset_in(i, row);
+  const T* row_of(const void* data, Array array, int64_t row) const {
+    return static_cast<const T*>(data) + offset_of(array, head_, row);
   }
-  product::Gathered<T> upright(int i, product::Span keys) const {
-    return {operand(i, keys.first), multiples(key_step + i - 1), multiples(unit_step), true};
+  product::Gathered<T> upright(Array array, product::Span keys) const {
+    return {row_of(a_.qkv[array], array, keys.first), multiples(array == k ? key_step : value_step),
+            multiples(unit_step), true};
   }
-  product::Gathered<T> transposed(int i, product::Span keys) const {
-    return {operand(i, keys.first), multiples(unit_step), multiples(key_step + i - 1)};
-  }
-  int64_t result_step() const { return a_.heads * a_.value_size; }
-  auto* in_result(auto* y) const {
-    return y + (sample_ * a_.queries + queries_.first) * result_step() + head_ * a_.value_size;
+  product::Gathered<T> transposed(Array array, product::Span keys) const {
+    const product::Gathered<T> rows = upright(array, keys);
+    return {rows.data, rows.columns, rows.rows};
   }
   T* statistics(int which) const {
-    return static_cast<T*>(a_.statistics) +
-           ((sample_ * a_.heads + head_) * 2 + which) * a_.queries + queries_.first;
+    return static_cast<T*>(a_.statistics) + (2 * head_ + which) * a_.queries + queries_.first;
+  }
+
+  /// A head's rows are short and far apart, so the hardware does not foresee them.
+  HWY_INLINE void fetch_next_head(const std::array<const void*, 4>& data) const {
+    if (head_ + 1 == a_.batch * a_.heads) return;
+    for (const Array array : {q, k, v, y}) {
+      const auto [rows, step, size] = layouts_[array];
+      const T* const first = static_cast<const T*>(data[array]) + offset_of(array, head_ + 1, 0);
+      for (int64_t row = queries_.first; row < std::min(rows, queries_.end()); ++row) {
+        for (int64_t i = 0; i < size; i += product::line_bytes / int64_t{sizeof(T)}) {
+          __builtin_prefetch(first + row * step + i, 0, 2);
+        }
+      }
+    }
   }
 
   /// Gives each query a lane.
   void pack_lanes(const product::Strided<T>& from, int64_t rows, T* to) const {
     products_.pack(from, rows, queries_.count, {to, tile_queries, tile_queries, 0});
   }
+  void pack_lanes(const void* data, Array array, T* to) const {
+    const auto [rows, step, size] = layouts_[array];
+    pack_lanes({row_of(data, array, queries_.first), 1, step}, size, to);
+  }
   /// Gives each query a row.
   void pack_rows(const product::Strided<T>& from, int64_t columns, T* to) const {
     products_.pack(from, queries_.count, columns, {to, padded_size_, padded_size_, 0});
+  }
+  void pack_rows(const void* data, Array array, T* to) const {
+    const auto [rows, step, size] = layouts_[array];
+    pack_rows({row_of(data, array, queries_.first), step, 1}, size, to);
   }
 
   /// For a right side and a result that have a lane for each query.
@@ -184,9 +207,9 @@ class AttentionTiles {
 
   void start_block(int64_t head, int64_t block) {
     sample_ = head / a_.heads;
-    head_ = head % a_.heads;
+    head_ = head;
     queries_ = product::part_of(a_.queries, tile_queries, block);
-    pack_lanes({operand(0, queries_.first), 1, a_.row_steps[0]}, a_.key_size, scaled_queries_);
+    pack_lanes(a_.qkv[q], q, scaled_queries_);
     for (int64_t i = 0; i < queries_.count; i += lanes) {
       scale_lanes(scaled_queries_, a_.key_size, i, all(a_.scale));
     }
@@ -202,13 +225,13 @@ class AttentionTiles {
     if (a_.bias) {
       const auto [per_sample, per_head, per_query] = a_.bias_steps;
       const T* const bias = static_cast<const T*>(a_.bias) + sample_ * per_sample +
-                            head_ * per_head + queries_.first * per_query + keys.first;
+                            head_ % a_.heads * per_head + queries_.first * per_query + keys.first;
       if (per_query != 0) pack_lanes({bias, 1, per_query}, keys.count, weights_);
       for (int64_t j = 0; per_query == 0 && j < keys.count; ++j) {
         for (int64_t i = 0; i < tile_queries; i += lanes) store(all(bias[j]), weights_, j, i);
       }
     }
-    multiply(upright(1, keys), keys.count, a_.key_size, scaled_queries_, weights_, a_.bias);
+    multiply(upright(k, keys), keys.count, a_.key_size, scaled_queries_, weights_, a_.bias);
     const int64_t lag = queries_.first - keys.first;
     for (int64_t i = 0; a_.causal && i < queries_.count; i += lanes) {
       for (int64_t j = std::max<int64_t>(lag + i + 1, 0); j < keys.count; ++j) {
@@ -220,21 +243,22 @@ class AttentionTiles {
 
   HWY_INLINE Noise query_noise(int64_t lane) const {
     if (!a_.query_noise) return hn::Zero(words);
-    const int64_t first = (sample_ * a_.heads + head_) * a_.queries + queries_.first + lane;
+    const int64_t first = head_ * a_.queries + queries_.first + lane;
     return load_first(words, a_.query_noise + first, std::min(lanes, queries_.count - lane));
   }
 
-  HWY_INLINE Vector<T> dropped(Vector<T> v, Noise noise, int64_t key) const {
-    if (!a_.query_noise) return v;
+  HWY_INLINE Vector<T> dropped(Vector<T> x, Noise noise, int64_t key) const {
+    if (!a_.query_noise) return x;
     const hn::RebindToSigned<Tag<T>> wide;
-    const Noise draw = hn::Mul(noise, hn::Set(words, a_.key_noise[sample_ * a_.keys + key]));
-    const auto bound = hn::Set(wide, a_.bound);
+    const Noise mixed = hn::Mul(noise, hn::Set(words, a_.key_noise[sample_ * a_.keys + key]));
+    hn::Vec<decltype(wide)> draw;
     if constexpr (std::is_same_v<T, float>) {
-      return hn::IfThenZeroElse(hn::RebindMask(d, hn::Lt(draw, bound)), hn::Mul(v, all(a_.gain)));
+      draw = mixed;
     } else {
-      return hn::IfThenZeroElse(hn::RebindMask(d, hn::Lt(hn::PromoteTo(wide, draw), bound)),
-                                hn::Mul(v, all(a_.gain)));
+      draw = hn::PromoteTo(wide, mixed);
     }
+    const auto is_dropped = hn::RebindMask(d, hn::Lt(draw, hn::Set(wide, a_.bound)));
+    return hn::IfThenZeroElse(is_dropped, hn::Mul(x, all(a_.gain)));
   }
 
   /// Turns scores into weights after dropout, and the gradient of those into that of q k'.
@@ -255,24 +279,30 @@ class AttentionTiles {
   }
 
   /// Returns whether they are finite.
-  bool write_rows(const T* from, int64_t rows, int64_t size, T* to, int64_t to_step) const {
+  bool write_rows(const T* from, void* data, Array array, product::Span rows) const {
+    const Layout layout = layouts_[array];
+    T* to = static_cast<T*>(data) + offset_of(array, head_, rows.first);
     Vector<T> poison = hn::Zero(d);
-    for (int64_t row = 0; row < rows; ++row, from += padded_size_, to += to_step) {
-      for_each_vector<T>(size, [&](int64_t i, auto part) SPOOL_SIMD_LAMBDA {
-        const Vector<T> v = part.load(d, from + i);
-        poison = hn::Or(poison, hn::Mul(v, hn::Zero(d)));
-        part.store(v, d, to + i);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      for_each_vector<T>(layout.size, [&](int64_t i, auto part) SPOOL_SIMD_LAMBDA {
+        const Vector<T> x = part.load(d, from + row * padded_size_ + i);
+        poison = hn::Or(poison, hn::Mul(x, hn::Zero(d)));
+        part.store(x, d, to + row * layout.step + i);
       });
     }
     return hn::AllFalse(d, hn::IsNaN(poison));
   }
 
-  bool write_sums(int64_t size, T* to, int64_t to_step) const {
-    pack_rows({sums_, 1, tile_queries}, size, query_rows_);
-    return write_rows(query_rows_, queries_.count, size, to, to_step);
+  bool write_sums(void* data, Array array) const {
+    pack_rows({sums_, 1, tile_queries}, layouts_[array].size, query_rows_);
+    return write_rows(query_rows_, data, array, queries_);
   }
 
   const kernels::Attention a_;
+  const Layout layouts_[4] = {{a_.queries, a_.row_steps[q], a_.key_size},
+                              {a_.keys, a_.row_steps[k], a_.key_size},
+                              {a_.keys, a_.row_steps[v], a_.value_size},
+                              {a_.queries, a_.heads* a_.value_size, a_.value_size}};
   const product::TileKernels<T>& products_ = *product::tile_kernels<T>();
   const int64_t padded_size_ = product::round_up(std::max(a_.key_size, a_.value_size), lanes);
   const int64_t panel_ = products_.panel_width(tile_queries);
@@ -295,7 +325,7 @@ class AttentionTiles {
   T* const mean_slopes_ = factors_ + tile_queries;
 
   int64_t sample_ = 0;
-  int64_t head_ = 0;
+  int64_t head_ = 0;  ///< Counted through all samples.
   product::Span queries_;
 };
 
