@@ -29,11 +29,11 @@ class AttentionTiles {
         const Vector<T> before = hn::LoadU(d, largest_ + i);
         Vector<T> peak = before;
         for (int64_t j = 0; j < keys.count; ++j) peak = hn::Max(peak, load(weights_, j, i));
-        const Vector<T> shrinkage = exp_of(hn::Sub(before, peak));
+        const Vector<T> shrinkage = math::exp(hn::Sub(before, peak));
         const Noise noise = query_noise(i);
         Vector<T> total = hn::Zero(d);
         for (int64_t j = 0; j < keys.count; ++j) {
-          const Vector<T> weight = exp_of(hn::Sub(load(weights_, j, i), peak));
+          const Vector<T> weight = math::exp(hn::Sub(load(weights_, j, i), peak));
           total = hn::Add(total, weight);
           store(dropped(weight, noise, keys.first + j), weights_, j, i);
         }
@@ -116,17 +116,6 @@ class AttentionTiles {
   }
   static HWY_INLINE void scale_lanes(T* tile, int64_t rows, int64_t lane, Vector<T> factor) {
     for (int64_t j = 0; j < rows; ++j) store(hn::Mul(load(tile, j, lane), factor), tile, j, lane);
-  }
-
-  static HWY_INLINE Vector<T> exp_of(Vector<T> x) {
-    if constexpr (std::is_same_v<T, float>) {
-      return math::exp(x);
-    } else {
-      T values[lanes];
-      hn::StoreU(x, d, values);
-      for (T& value : values) value = std::exp(value);
-      return hn::LoadU(d, values);
-    }
   }
 
   const int64_t* multiples(int step) const { return offsets_.data() + step * longest_; }
@@ -270,7 +259,7 @@ class AttentionTiles {
       const Vector<T> scale = all(a_.scale);
       const Noise noise = query_noise(i);
       for (int64_t j = 0; j < keys.count; ++j) {
-        const Vector<T> weight = hn::Mul(exp_of(hn::Sub(load(weights_, j, i), largest)), factor);
+        const Vector<T> weight = hn::Mul(math::exp(hn::Sub(load(weights_, j, i), largest)), factor);
         const Vector<T> slope = dropped(load(slopes_, j, i), noise, keys.first + j);
         store(hn::Mul(hn::Mul(weight, scale), hn::Sub(slope, mean_slope)), slopes_, j, i);
         store(dropped(weight, noise, keys.first + j), weights_, j, i);

@@ -5,6 +5,15 @@
 
 namespace SPOOL_API spool {
 
+/// As in AttentionOptions. A query sees the keys that no field hides.
+struct AttentionMasks {
+  detail::NamedFields named = {};
+  bool causal = false;
+  Tensor key_is_padding = {};
+  Tensor may_attend = {};
+  Tensor score_bias = {};
+};
+
 struct MultiHeadAttentionOptions {
   detail::NamedFields named = {};
   /// The share of the attention weights that training drops.

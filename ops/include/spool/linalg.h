@@ -33,9 +33,7 @@ struct LinearOptions {
 /// run in the product's own pass; any other activation takes another.
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options = {});
 
-/// Which keys each query sees: those that no field hides. What is hidden has no effect on a value
-/// or a gradient, even if it is NaN, and a query that sees no key gives zeros.
-struct AttentionMasks {
+struct AttentionOptions {
   detail::NamedFields named = {};
   /// Query i sees keys 0 to i.
   bool causal = false;
@@ -45,15 +43,6 @@ struct AttentionMasks {
   /// query. For one head, its dim may be left out.
   Tensor may_attend = {};
   /// Shaped likewise, and added to the scaled scores: -inf hides. It has a gradient.
-  Tensor score_bias = {};
-};
-
-struct AttentionOptions {
-  detail::NamedFields named = {};
-  /// These four are as in AttentionMasks.
-  bool causal = false;
-  Tensor key_is_padding = {};
-  Tensor may_attend = {};
   Tensor score_bias = {};
   /// How many heads lie side by side in the last dim.
   int64_t heads = 1;
@@ -65,7 +54,8 @@ struct AttentionOptions {
 };
 
 /// softmax(scale q k') v, for queries [..., T, C], keys [..., S, C] and values [..., S, D], as
-/// [..., T, D]. Its memory and its gradient's grow linearly with T and S.
+/// [..., T, D]. What a mask hides has no effect on a value or a gradient, even if it is NaN, and a
+/// query that sees no key gives zeros. Memory grows linearly with T and S, both ways.
 Tensor scaled_dot_product_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                                     const AttentionOptions& options = {});
 
