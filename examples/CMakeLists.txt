@@ -22,6 +22,7 @@ spool_add_example(gan)
 spool_add_example(inception CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:spool::distributed>)
 target_compile_definitions(inception PRIVATE INCEPTION_WITH_MPI=$<TARGET_EXISTS:spool::distributed>)
 spool_add_example(minimal)
+spool_add_example(transformer CLI11::CLI11)
 
 find_package(PkgConfig QUIET)
 if(PkgConfig_FOUND)
