@@ -14,6 +14,7 @@
 #include "ops/linalg/matmul.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
+#include "ops/shared/examples.h"
 #include "ops/shared/families.h"
 #include "ops/shared/matrix_shapes.h"
 
@@ -60,7 +61,7 @@ struct AttentionForm {
     return {first, first + third, first + 2 * third};
   }
 
-  bool has_kernel(Inputs inputs) const {
+  static bool has_kernel(Inputs inputs) {
     return std::ranges::all_of(inputs, [](const Tensor& x) { return x.numel() > 0; });
   }
 
@@ -96,6 +97,16 @@ struct AttentionForm {
       kernel.key_noise = static_cast<const int32_t*>(data_of(inputs[first_noise() + 1]));
     }
     return kernel;
+  }
+
+  /// The examples join the samples, unless a bias varies with the former alone.
+  void join_examples(const auto& op, Examples& call, bool for_bias = false) const {
+    const int bias = operands();
+    if (biased && call.shape(bias)[0] == 1 && !call.is_mapped(bias) && !for_bias) {
+      call.apply_to_rows(op, 1U << bias);
+    } else if (!biased || call.shape(bias)[0] == call.shape(0)[0]) {
+      call.apply_to_rows(op);
+    }
   }
 
   /// The part of `x` that belongs to the block of queries from `first` on.
@@ -148,16 +159,18 @@ struct AttentionGradOp {
   int count() const { return form.operands() + (for_bias ? 1 : 0); }
 
   std::vector<TensorSpec> infer(Inputs inputs) const {
-    std::vector<TensorSpec> specs;
-    for (const Tensor& x : inputs.first(count())) specs.push_back(x.spec());
+    std::vector<TensorSpec> specs(count());
+    for (int i = 0; i < count(); ++i) specs[i] = inputs[i].spec();
     return specs;
   }
 
   RowRule row_rule(Inputs /*inputs*/) const { return {for_bias ? RowRule::mixed : RowRule::apart}; }
 
+  void batch(Examples& call) const { form.join_examples(*this, call, for_bias); }
+
   void forward(Forward& call) const {
     const Inputs inputs = inputs_of(call);
-    if (!for_bias && form.has_kernel(inputs)) {
+    if (!for_bias && AttentionForm::has_kernel(inputs)) {
       const auto last = [&](int i) { return const_cast<void*>(data_of(inputs.last(3)[i])); };
       const kernels::AttentionGrad grad{
           form.kernel(inputs, last(0), last(1)), last(2),
@@ -176,7 +189,8 @@ struct AttentionGradOp {
 
   std::vector<Tensor> plain(Inputs inputs) const {
     std::vector<Tensor> totals;
-    for (int64_t first = 0; first == 0 || first < inputs[0].dim(1); first += form.block_queries) {
+    for (int64_t first = 0; first == 0 || first < inputs[0].dim(1);
+         first += AttentionForm::block_queries) {
       const auto block = [&](std::vector<Tensor> at) {
         at.insert(at.end(), inputs.begin() + count(), inputs.end());
         return form.plain_block(at, first);
@@ -201,6 +215,8 @@ struct AttentionOp : AttentionForm {
   }
 
   RowRule row_rule(Inputs /*inputs*/) const { return {RowRule::apart}; }
+
+  void batch(Examples& call) const { join_examples(*this, call); }
 
   void forward(Forward& call) const {
     const Inputs inputs = inputs_of(call);

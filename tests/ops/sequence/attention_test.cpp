@@ -246,6 +246,33 @@ TEST_CASE("attention drops the same weights on each path, and has the same bits 
   }
 }
 
+TEST_CASE("vmap runs attention once for all examples, with masks that they share or own") {
+  const Tensor xs = sample({3, 2, 5, 4}, 1);
+  for (const Shape& shape : {Shape(3, 5, 5), Shape(3, 2, 1, 5, 5)}) {
+    const Tensor biases = sample(shape, 2);
+    for (const bool is_shared : {false, true}) {
+      for (const bool for_bias : {false, true}) {
+        const Function f = [&](const Tensor& x, const Tensor& own) {
+          const auto attend = [](const Tensor& y, const Tensor& bias) {
+            return attention_with({.score_bias = bias, .heads = 2})(y, y, y);
+          };
+          const Tensor bias = is_shared ? mean(biases, 0) : own;
+          return for_bias ? both_passes(attend, {x, bias})
+                          : both_passes([&](const Tensor& y) { return attend(y, bias); }, {x});
+        };
+        const Profiler profiler;
+        Tensors results = vmap(f)(Tensors{xs, biases});
+        for (const OpProfile& row : profiler.ops()) {
+          if (row.op == "attention") CHECK(row.calls == (is_shared || shape.rank() > 3 ? 1 : 3));
+        }
+        const auto last = [](const Tensor& x) { return squeeze(slice(x, 2, 3), 0); };
+        std::ranges::transform(results, results.begin(), last);
+        check_all_close(results, f(Tensors{last(xs), last(biases)}));
+      }
+    }
+  }
+}
+
 TEST_CASE("attention's memory grows linearly with the length, both ways") {
   if (!device_under_test().is_cpu()) return;
   const auto peak_at = [](int64_t length) {
