@@ -2,6 +2,8 @@
 #include <spool/spool.h>
 
 #include <CLI/CLI.hpp>
+#include <clocale>
+#include <cmath>
 
 #include "model.h"
 #include "text.h"

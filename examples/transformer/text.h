@@ -4,7 +4,7 @@
 #include <spool/tensor.h>
 
 #include <algorithm>
-#include <clocale>
+#include <cerrno>
 #include <cstring>
 #include <cwchar>
 #include <filesystem>

@@ -3,6 +3,9 @@
 #include <spool/arrange.h>
 #include <spool/attention.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "core/settings.h"
 #include "nn/store/store_state.h"
 #include "ops/shared/matrix_shapes.h"
@@ -126,8 +129,8 @@ Tensor MultiHeadAttention::operator()(const Tensor& queries, const Tensor& keys,
       return detail::packed_attention(project(queries, in_weights_[0].value(), value_of(in_bias_)),
                                       options);
     }
-    std::vector<Tensor> weights;
-    for (const Parameter& weight : in_weights_) weights.push_back(weight.value());
+    std::vector<Tensor> weights(in_weights_.size());
+    std::ranges::transform(in_weights_, weights.begin(), [](auto& one) { return one.value(); });
     if (weights.size() == 1) weights = split(weights[0], 3, 1);
     const auto biases = in_bias_ ? split(in_bias_->value(), 3) : std::vector<Tensor>(3);
     for (int i = 0; i < 3; ++i) inputs[i] = project(inputs[i], weights[i], biases[i]);

@@ -7,6 +7,10 @@
 #include <spool/tape.h>
 #include <spool/transforms.h>
 
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
 #include "autograd/tape/sweep.h"
 #include "devices/sequence/attention.h"
 #include "devices/shortcuts.h"

@@ -1,5 +1,8 @@
 #include <spool/spool.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "tests/support/check.h"
 #include "tests/support/paths.h"
 
