@@ -3,8 +3,6 @@
 #include <spool/runtime.h>
 
 #include "core/fail.h"
-#include "devices/cpu/attention/attention.h"
-#include "devices/cpu/recurrent/recurrence.h"
 #include "devices/cpu/tuned.h"
 #include "devices/kernels/conv.h"
 #include "devices/kernels/matmul.h"

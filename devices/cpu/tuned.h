@@ -17,6 +17,11 @@ kernels::Path run_tuned(const kernels::Conv& kernel);
 /// Those two ignore `masked`. These run them, and put right what that spoils.
 kernels::Path run_masked(const kernels::Matmul& matmul);
 kernels::Path run_masked(const kernels::Conv& conv);
+kernels::Path run_tuned(const kernels::Recurrence& kernel);
+kernels::Path run_tuned(const kernels::RecurrenceGrad& kernel);
+/// These decline if a result is not finite, since a weight of 0 may have met a NaN.
+kernels::Path run_tuned(const kernels::Attention& attention);
+kernels::Path run_tuned(const kernels::AttentionGrad& grad);
 
 // Bound by memory.
 kernels::Path run_tuned(const kernels::Fill& fill);

@@ -52,6 +52,40 @@ struct MatmulOp {
     }
   }
 
+  void batch(Examples& call) const {
+    const Shape& y = call.output_shape();
+    if (call.maps_any(0b100)) {
+      MatmulOp product = *this;
+      product.fuse_relu = false;
+      return call.map([&](const std::vector<Tensor>& inputs) {
+        Tensor sum = apply_op(product, inputs[0], inputs[1]) + inputs[2];
+        return std::vector{fuse_relu ? relu(std::move(sum)) : sum};
+      });
+    }
+    // An outer product, as a sample's weight gradient is, only waits for memory.
+    if (y.rank() == 2 && call.shape(0).numel() == y[0] && y.numel() > 0 &&
+        call.input_count() == 2 && !fuse_relu) {
+      const Tensor column = reshape(call.take(0), {-1, y[0], 1});
+      const Tensor row = reshape(call.take(1), {-1, 1, y[1]});
+      return call.give(masked ? masked_mul(column, row) : column * row);
+    }
+    // With one shared matrix, the examples are more rows of a single product.
+    if (y.rank() == 2 && !call.is_mapped(1) && !transpose_a)
+      return call.apply_to_rows(*this, 0b110);
+    if (y.rank() == 2 && !call.is_mapped(0) && y[1] == 1 && call.input_count() == 2) {
+      const MatmulOp swapped{false, !transpose_a, fuse_relu, masked, precision};
+      return call.give(apply_op(
+          swapped, reshape(call.take(1), {call.count(), call.shape(1).numel()}), call.take(0)));
+    }
+    std::vector<Tensor> inputs(call.input_count());
+    for (int i = 0; i < call.input_count(); ++i) {
+      inputs[i] = call.take_aligned(i);
+      if (inputs[i].rank() > 2)
+        inputs[i] = with_batch(inputs[i], with_examples(call.count(), batch_dims(y)));
+    }
+    call.give(apply_op(*this, std::move(inputs)));
+  }
+
   void save(Save& call) const {
     save_other_factor(call);
     if (fuse_relu) call.output();

@@ -172,8 +172,8 @@ OpSamples basic_op_samples() {
 
 OpSamples all_op_samples() {
   OpSamples samples = basic_op_samples();
-  for (const OpSamples& group : {window_op_samples(), learning_op_samples(), recurrent_op_samples(),
-                                 attention_op_samples()}) {
+  for (const OpSamples& group :
+       {window_op_samples(), learning_op_samples(), sequence_op_samples()}) {
     samples.insert(samples.end(), group.begin(), group.end());
   }
   return samples;

@@ -32,8 +32,7 @@ inline Function pullback_of(const Function& f) {
 OpSamples basic_op_samples();
 OpSamples window_op_samples();
 OpSamples learning_op_samples();
-OpSamples recurrent_op_samples();
-OpSamples attention_op_samples();
+OpSamples sequence_op_samples();
 
 OpSamples all_op_samples();
 

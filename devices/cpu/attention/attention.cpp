@@ -5,6 +5,7 @@
 
 #include "devices/cpu/gemm/tile.h"
 #include "devices/cpu/parallel.h"
+#include "devices/cpu/tuned.h"
 #include "devices/sequence/attention.h"
 
 #undef HWY_TARGET_INCLUDE

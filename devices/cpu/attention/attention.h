@@ -4,10 +4,6 @@
 
 namespace spool::cpu {
 
-/// These decline if a result is not finite, since a weight of 0 may have met a NaN.
-kernels::Path run_tuned(const kernels::Attention& attention);
-kernels::Path run_tuned(const kernels::AttentionGrad& grad);
-
 /// The weights that are held at one time.
 inline constexpr int64_t tile_queries = 32;
 inline constexpr int64_t tile_keys = 128;

@@ -1,9 +1,8 @@
 // A recurrence and its gradient. What needs no earlier step is one product that covers all steps.
-#include "devices/cpu/recurrent/recurrence.h"
-
 #include "devices/cpu/conv/specials.h"
 #include "devices/cpu/recurrent/cells.h"
 #include "devices/cpu/recurrent/step_product.h"
+#include "devices/cpu/tuned.h"
 #include "devices/kernels/matmul.h"
 #include "devices/kernels/reduce.h"
 

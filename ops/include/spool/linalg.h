@@ -73,7 +73,7 @@ Tensor cholesky(const Tensor& a);
 Tensor logdet(const Tensor& a);
 
 /// `jacobian(f)(x)` has the shape of f's one output followed by that of `x`. With a vector of
-/// inputs there is one for each. It costs a backward pass for each output element.
+/// inputs there is one for each. It maps a backward pass over the elements of the output.
 Function jacobian(const Function& f);
 
 /// `hessian(f)(x)` has the shape of `x` twice, for an `f` of one input and one output element.

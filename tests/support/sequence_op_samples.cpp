@@ -1,5 +1,6 @@
 #include <spool/math.h>
 
+#include "ops/sequence/attention.h"
 #include "ops/sequence/recurrent.h"
 #include "tests/support/check.h"
 #include "tests/support/op_samples.h"
@@ -23,8 +24,6 @@ OpSample recurrence_sample(const std::string& label, const detail::RecurrenceOpt
   return {label, run, inputs};
 }
 
-}  // namespace
-
 OpSamples recurrent_op_samples() {
   const OpSample lstm = recurrence_sample("an LSTM", {detail::Cell::lstm}, false);
   const auto output = [lstm](const Tensor& x, const Tensor& hidden_weight) {
@@ -39,6 +38,43 @@ OpSamples recurrent_op_samples() {
           {"an LSTM's gradient",
            pullback_of(output),
            {lstm.inputs[0], lstm.inputs[3], random_tensor({3, 3, 2}, 7, DType::f64)}}};
+}
+
+OpSamples attention_op_samples() {
+  const auto values = [](const Shape& shape, uint64_t seed) {
+    return random_tensor(shape, seed, DType::f64);
+  };
+  const auto padded = [](Tensor q, Tensor k, Tensor v) {
+    const Tensor padding = tensor<bool>({false, true, false, true, true, true}, {2, 3});
+    return scaled_dot_product_attention(q, k, v,
+                                        {.key_is_padding = to(padding, q.device()), .heads = 2});
+  };
+  const auto biased = [](Tensor q, Tensor kv, Tensor bias) {
+    return scaled_dot_product_attention(q, kv, kv, {.causal = true, .score_bias = bias});
+  };
+  const auto dropped = [](Tensor qkv) {
+    return detail::packed_attention(
+        qkv, {.causal = true, .heads = 2, .dropout = 0.3, .generator = Generator(1)});
+  };
+  const Tensor qkv = values({2, 3, 12}, 1);
+  return {
+      {"attention with padding",
+       padded,
+       {values({2, 2, 4}, 1), values({2, 3, 4}, 2), values({2, 3, 2}, 3)}},
+      {"attention with a bias",
+       biased,
+       {values({2, 3, 2}, 1), values({2, 3, 2}, 2), values({3, 3}, 3)}},
+      {"packed attention with dropout", dropped, {qkv}},
+      {"gradient of attention", pullback_of(dropped), {qkv, values({2, 3, 4}, 2)}},
+  };
+}
+
+}  // namespace
+
+OpSamples sequence_op_samples() {
+  OpSamples samples = recurrent_op_samples();
+  for (const OpSample& sample : attention_op_samples()) samples.push_back(sample);
+  return samples;
 }
 
 }  // namespace spool::testing
