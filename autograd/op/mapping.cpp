@@ -29,8 +29,8 @@ Mapping* Mapping::of(Inputs tensors) {
     if (std::ranges::any_of(tensors, [&](const Tensor& x) { return open->maps(x); })) return open;
   }
   fail("vmap",
-       "a tensor that it maps is used after its function has returned, or on another thread; "
-       "return it from the function");
+       "a tensor that it maps is used after its function has returned, on another thread, or by a "
+       "gradient rule that reads values; return it from the function, or pass it to the rule");
 }
 
 Tensor Mapping::examples_of(const Tensor& x, bool is_last_use) {

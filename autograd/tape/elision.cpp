@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "autograd/op/mapping.h"
+
 namespace spool::detail {
 
 template <class Visit>
@@ -27,7 +29,8 @@ Elision::Elision(const char* op, bool lends_to_threads)
 Elision::~Elision() { for_each_elided(std::mem_fn(&Recording::end_elision)); }
 
 Tensor Elision::stand_in(const Tensor& x) const {
-  Tensor alias = detach(x);
+  const Mapping* const mapping = Mapping::of({&x, 1});
+  Tensor alias = mapping ? mapping->wrap(stand_in(Mapping::examples_of(x)), x.shape()) : detach(x);
   uint64_t time = 0;
   for_each_elided([&](Recording& recording) {
     if (!recording.tracks(x)) return;

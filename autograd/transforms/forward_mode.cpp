@@ -137,7 +137,6 @@ class ForwardPass final : public Recording {
         pushed = by_transposing(type, op, inputs, outputs, wanted, tangents, !has_users_rule(type));
       }
     } catch (const Error&) {
-      if (!has_users_rule(type)) throw;
       failure = std::current_exception();
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "autograd/tape/sweep.h"
-#include "autograd/transforms/trace.h"
 #include "core/fail.h"
 
 namespace spool {
 
 using detail::fail;
 using detail::only_output;
-using detail::Trace;
 
 void detail::throw_argument_count(std::size_t count) {
   fail("function", "it cannot be called with {} tensors; check how many its parameters take",
@@ -27,33 +25,45 @@ Tensor detail::only_output(const char* caller, std::vector<Tensor> outputs) {
   return std::move(outputs.front());
 }
 
-detail::Trace::Trace(const Function& f, std::vector<Tensor> inputs) {
-  for (Tensor& x : inputs) {
-    if (is_floating(x.dtype())) x = recording.watch(x);
-    leaves.push_back(TensorAccess::without_values(x));
-  }
-  outputs = f(inputs);
-  if (!std::ranges::all_of(outputs, &Tensor::defined)) throw_undefined_tensor();
-  for (const Tensor& y : outputs) {
-    recording.require_within_reach(y);
-    recording.admit(y);
-  }
-  recording.close();
-}
+namespace {
 
-std::vector<Tensor> detail::Trace::pull_back(const char* caller,
-                                             const std::vector<Tensor>& cotangents, bool is_last) {
-  if (cotangents.size() != outputs.size()) {
-    fail(caller, "there are {} cotangents for {} outputs", cotangents.size(), outputs.size());
+/// One call of a function, recorded.
+struct Trace {
+  detail::Recording recording;
+  std::vector<Tensor> leaves;  ///< Without their values.
+  std::vector<Tensor> outputs;
+
+  Trace(const Function& f, std::vector<Tensor> inputs) {
+    for (Tensor& x : inputs) {
+      if (is_floating(x.dtype())) x = recording.watch(x);
+      leaves.push_back(detail::TensorAccess::without_values(x));
+    }
+    outputs = f(inputs);
+    if (!std::ranges::all_of(outputs, &Tensor::defined)) detail::throw_undefined_tensor();
+    for (const Tensor& y : outputs) {
+      recording.require_within_reach(y);
+      recording.admit(y);
+    }
+    recording.close();
   }
-  Sweep sweep(recording);
-  for (std::size_t i = 0; i < outputs.size(); ++i) sweep.seed(caller, outputs[i], cotangents[i]);
-  is_last ? sweep.run_and_free_nodes() : sweep.run_and_keep_nodes();
-  std::vector<Tensor> gradients;
-  gradients.reserve(leaves.size());
-  for (const Tensor& leaf : leaves) gradients.push_back(sweep.gradient_or_zeros(leaf));
-  return gradients;
-}
+
+  /// With `is_last`, the nodes are freed on the way.
+  std::vector<Tensor> pull_back(const char* caller, const std::vector<Tensor>& cotangents,
+                                bool is_last) {
+    if (cotangents.size() != outputs.size()) {
+      fail(caller, "there are {} cotangents for {} outputs", cotangents.size(), outputs.size());
+    }
+    detail::Sweep sweep(recording);
+    for (std::size_t i = 0; i < outputs.size(); ++i) sweep.seed(caller, outputs[i], cotangents[i]);
+    is_last ? sweep.run_and_free_nodes() : sweep.run_and_keep_nodes();
+    std::vector<Tensor> gradients;
+    gradients.reserve(leaves.size());
+    for (const Tensor& leaf : leaves) gradients.push_back(sweep.gradient_or_zeros(leaf));
+    return gradients;
+  }
+};
+
+}  // namespace
 
 std::pair<Tensor, std::vector<Tensor>> ValueAndGrad::operator()(
     const std::vector<Tensor>& inputs) const {

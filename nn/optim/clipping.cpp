@@ -19,9 +19,11 @@ Tensor wide_enough_for(double number, const Tensor& gradient) {
   return fits ? gradient : cast(gradient, DType::f64);
 }
 
-/// Whether a scalar is surely within a factor of `limit` of 1. Asking a GPU would wait for it.
+/// Whether a scalar is surely within a factor of `limit` of 1. Asking a GPU would wait for it,
+/// and inside vmap it has no one value.
 bool is_known_moderate(const Tensor& x, double limit) {
-  return x.device().is_cpu() && x.item() >= 1 / limit && x.item() <= limit;
+  return x.device().is_cpu() && !detail::TensorAccess::is_mapped(x) && x.item() >= 1 / limit &&
+         x.item() <= limit;
 }
 
 /// A norm as the product of two f64 scalars, which may itself be out of range.

@@ -52,15 +52,11 @@ struct CheckNoneOp {
   }
 };
 
-/// For vmap: x with its examples merged into `axis`, and each example's indices into that.
-std::pair<Tensor, Tensor> merge_examples(Examples& call, int axis) {
-  const int64_t length = call.shape(0)[axis];
-  Tensor indices = call.take(1);
+/// For vmap: each example's indices into x, once that has its examples merged into `axis`.
+Tensor indices_into_merged(Examples& call, int axis) {
+  const Tensor indices = call.take(1);
   const Tensor places = arange(call.count(), {.dtype = DType::i64, .device = indices.device()});
-  indices += along_axis(places * length, 0, indices.rank());
-  return {reshape(move_axis(call.take_all(0), 0, axis),
-                  spliced(call.shape(0), axis, 1, call.count() * length)),
-          indices};
+  return indices + along_axis(places * call.shape(0)[axis], 0, indices.rank());
 }
 
 /// The inputs are x and checked indices.
@@ -85,9 +81,10 @@ struct TakeOp {
 
   void batch(Examples& call) const {
     if (!call.is_mapped(1)) return call.apply(TakeOp{axis + 1}, 0b10);
-    auto [x, indices] =
-        call.is_mapped(0) ? merge_examples(call, axis) : std::pair(call.take(0), call.take(1));
-    call.give(move_axis(apply_op(*this, x, indices), axis, 0));
+    const Tensor taken = call.is_mapped(0) ? apply_op(*this, call.take_merged(0, axis),
+                                                      indices_into_merged(call, axis))
+                                           : apply_op(*this, call.take(0), call.take(1));
+    call.give(move_axis(taken, axis, 0));
   }
 
   void save(Save& call) const { call.input(1); }
@@ -123,10 +120,10 @@ struct ScatterAddOp {
 
   void batch(Examples& call) const {
     if (!call.is_mapped(1)) return call.apply(ScatterAddOp{axis + 1}, 0b10);
-    auto [x, indices] = merge_examples(call, axis);
-    Tensor total = apply_op(*this, std::move(x), indices, move_axis(call.take_all(2), 0, axis));
-    call.give(move_axis(reshape(std::move(total), spliced(call.shape(0), axis, 0, call.count())),
-                        axis, 0));
+    const Tensor updates = move_axis(call.take_all(2), 0, axis);
+    call.give(call.unmerged(
+        apply_op(*this, call.take_merged(0, axis), indices_into_merged(call, axis), updates),
+        axis));
   }
 
   void save(Save& call) const {

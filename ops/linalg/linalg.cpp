@@ -156,7 +156,9 @@ struct SolveOp {
     }
   }
 
-  void batch(Examples& call) const { call.apply(*this); }
+  void batch(Examples& call) const {
+    call.is_mapped(0) ? call.apply(*this) : call.apply_merged(*this, 1, -1, -1);
+  }
 
   void save(Save& call) const {
     call.input(0);

@@ -54,7 +54,7 @@ struct MatmulOp {
 
   void batch(Examples& call) const {
     const Shape& y = call.output_shape();
-    if (call.maps_any(0b100)) {
+    if (call.input_count() > 2 && call.maps_any(0b110)) {
       MatmulOp product = *this;
       product.fuse_relu = false;
       return call.map([&](const std::vector<Tensor>& inputs) {
@@ -69,21 +69,12 @@ struct MatmulOp {
       const Tensor row = reshape(call.take(1), {-1, 1, y[1]});
       return call.give(masked ? masked_mul(column, row) : column * row);
     }
-    // With one shared matrix, the examples are more rows of a single product.
-    if (y.rank() == 2 && !call.is_mapped(1) && !transpose_a)
-      return call.apply_to_rows(*this, 0b110);
-    if (y.rank() == 2 && !call.is_mapped(0) && y[1] == 1 && call.input_count() == 2) {
-      const MatmulOp swapped{false, !transpose_a, fuse_relu, masked, precision};
-      return call.give(apply_op(
-          swapped, reshape(call.take(1), {call.count(), call.shape(1).numel()}), call.take(0)));
-    }
-    std::vector<Tensor> inputs(call.input_count());
-    for (int i = 0; i < call.input_count(); ++i) {
-      inputs[i] = call.take_aligned(i);
-      if (inputs[i].rank() > 2)
-        inputs[i] = with_batch(inputs[i], with_examples(call.count(), batch_dims(y)));
-    }
-    call.give(apply_op(*this, std::move(inputs)));
+    // With one operand shared, the examples are more rows or columns of a single product.
+    if (!call.is_mapped(1)) return call.apply_merged(*this, 0, transpose_a ? -1 : -2, -2);
+    if (!call.is_mapped(0)) return call.apply_merged(*this, 1, transpose_b ? -2 : -1, -1);
+    const Shape all = with_examples(call.count(), batch_dims(y));
+    call.give(apply_op(*this, with_batch(call.take_aligned(0), all),
+                       with_batch(call.take_aligned(1), all)));
   }
 
   void save(Save& call) const {

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "autograd/tape/sweep.h"
-#include "ops/arrange/strided.h"
 #include "ops/norm/batch_norm_ops.h"
 #include "ops/norm/batch_statistics.h"
 #include "ops/shared/building_blocks.h"
@@ -56,16 +55,10 @@ Tensor normalize_and_activate(Tensor x, const std::array<Tensor, 2>& moments, co
 template <class Op>
 void apply_to_all_channels(Examples& call, const Op& op) {
   std::vector<Tensor> inputs(call.input_count());
-  for (int i = 0; i < call.input_count(); ++i) {
-    const int axis = call.shape(i).rank() == 1 ? 0 : op.axis;
-    inputs[i] = reshape(move_axis(call.take_all(i), 0, axis),
-                        spliced(call.shape(i), axis, 1, call.count() * call.shape(i)[axis]));
-  }
+  for (int i = 0; i < call.input_count(); ++i)
+    inputs[i] = call.take_merged(i, call.shape(i).rank() == 1 ? 0 : op.axis);
   std::vector<Tensor> outputs = as_list(apply_op(op, std::move(inputs)));
-  if (const Shape& shape = call.output_shape(); shape == call.shape(0)) {
-    outputs[0] =
-        move_axis(reshape(outputs[0], spliced(shape, op.axis, 0, call.count())), op.axis, 0);
-  }
+  if (call.output_shape() == call.shape(0)) outputs[0] = call.unmerged(outputs[0], op.axis);
   call.give(std::move(outputs));
 }
 

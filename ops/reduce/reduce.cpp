@@ -190,6 +190,7 @@ OpTypes reduce_ops() {
 
 Tensor sum_to(Tensor x, const Shape& shape) {
   if (x.shape() == shape) return x;
+  if (is_half_float(x.dtype())) return cast(sum_to(cast(x, DType::f32), shape), x.dtype());
   const int added = x.rank() - shape.rank();
   AxisSet axes;
   for (int axis = 0; axis < x.rank(); ++axis) {

@@ -220,7 +220,16 @@ struct AttentionOp : AttentionForm {
 
   RowRule row_rule(Inputs /*inputs*/) const { return {RowRule::apart}; }
 
-  void batch(Examples& call) const { join_examples(*this, call); }
+  void batch(Examples& call) const {
+    const bool are_queries_alike =
+        !packed && !causal && dropout == 0 && (!biased || call.shape(3)[2] == 1);
+    if (!are_queries_alike || call.maps_any(~1U)) return join_examples(*this, call);
+    // Keys and values that the examples share need no copies.
+    std::vector<Tensor> inputs{call.take_merged(0, 1)};
+    for (int i = 1; i < call.input_count(); ++i) inputs.push_back(call.take(i));
+    const auto [y, statistics] = apply_op(*this, std::move(inputs));
+    call.give(std::array{call.unmerged(y, 1), call.unmerged(statistics, 3, 1)});
+  }
 
   void forward(Forward& call) const {
     const Inputs inputs = inputs_of(call);

@@ -37,6 +37,16 @@ Tensor Examples::take_all(int input) {
                           : broadcast_to(take(input), with_examples(count(), shape(input)));
 }
 
+Tensor Examples::take_merged(int input, int axis) {
+  const Ints dims = spliced(shape(input), axis, 1, count() * shape(input)[axis]);
+  return reshape(move_axis(take_all(input), 0, axis), dims);
+}
+
+Tensor Examples::unmerged(Tensor merged, int axis, int output) const {
+  return move_axis(reshape(std::move(merged), spliced(output_shape(output), axis, 0, count())),
+                   axis, 0);
+}
+
 Tensor Examples::take_aligned(int input) {
   if (!is_mapped(input) || shape(input).rank() == output_shape().rank()) return take(input);
   Ints dims = count();
@@ -48,9 +58,7 @@ Tensor Examples::take_aligned(int input) {
 std::vector<Tensor> Examples::take_each(unsigned shared, bool as_rows) {
   std::vector<Tensor> inputs(input_count());
   for (int i = 0; i < input_count(); ++i) {
-    inputs[i] = has_bit(shared, i) ? take(i) : take_all(i);
-    if (as_rows && !has_bit(shared, i))
-      inputs[i] = reshape(std::move(inputs[i]), spliced(shape(i), 0, 1, count() * shape(i)[0]));
+    inputs[i] = has_bit(shared, i) ? take(i) : as_rows ? take_merged(i, 0) : take_all(i);
   }
   return inputs;
 }
@@ -62,7 +70,7 @@ void Examples::map(TensorsFunction plain) {
   give(vmap([&](const std::vector<Tensor>& inputs) { return plain(inputs); }, options)(inputs_));
 }
 
-Tensor move_axis(const Tensor& x, int from, int to) {
+Tensor move_axis(Tensor x, int from, int to) {
   if (from == to) return x;
   Ints others;
   for (int axis = 0; axis < x.rank(); ++axis) {

@@ -29,6 +29,8 @@ class Examples {
   Tensor take(int input) { return std::move(inputs_[input]); }
   /// With the examples in front, even if it is not.
   Tensor take_all(int input);
+  /// The same, with the examples merged into `axis`, one after another.
+  Tensor take_merged(int input, int axis);
   /// To broadcast against output 0 with the examples in front.
   Tensor take_aligned(int input);
 
@@ -43,9 +45,20 @@ class Examples {
   void apply_to_rows(const Op& op, unsigned shared = 0) {
     if (!maps_any(shared)) give(apply_op(op, take_each(shared, true)));
   }
+  /// For an op of one output, when only `input` is mapped: the examples are more entries of its
+  /// `axis`, which is the output's `output_axis`. Both count from the end.
+  template <class Op>
+  void apply_merged(const Op& op, int input, int axis, int output_axis) {
+    Tensor merged = take_merged(input, shape(input).rank() + axis);
+    std::vector<Tensor> inputs = inputs_;
+    inputs[input] = std::move(merged);
+    give(unmerged(apply_op(op, std::move(inputs)), output_shape().rank() + output_axis));
+  }
   /// Maps a decomposition of the op instead.
   void map(TensorsFunction plain);
 
+  /// The inverse of `take_merged`, for an output.
+  Tensor unmerged(Tensor merged, int axis, int output = 0) const;
   /// Each output has the examples in front, and may have any shape of the right size.
   template <class Results>
   void give(Results results) {
@@ -73,7 +86,7 @@ Axis behind_examples(Axis axis) {
 }
 
 /// `x` with axis `from` moved to `to`. Neither is negative.
-Tensor move_axis(const Tensor& x, int from, int to);
+Tensor move_axis(Tensor x, int from, int to);
 
 /// A tensor of `shape` that differs for each example of the mappings opened inside the one with the
 /// id `since`. `draw` makes them all at once.

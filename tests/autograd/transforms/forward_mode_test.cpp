@@ -49,6 +49,7 @@ TEST_CASE("the function of jvp may read values, and fails only if a result lacks
   double logged = 0;
   const auto f = [&](const Tensor& x) {
     logged = sin(opaque(x)).item();
+    logdet(reshape(x - x, {1, 1}));
     return x.item() > 0 ? x * x : -x;
   };
   CHECK(has_values(jvp(f, tensor<double>({3}), tensor<double>({1})).second, {6}));

@@ -207,6 +207,10 @@ TEST_CASE("vmap refuses what it cannot map, and changes nothing") {
   CHECK_REFUSED(vmap([](const Tensor& t) { return std::async([&] { return -t; }).get(); })(x),
                 "another thread");
   {
+    std::optional<Tape> left_open;
+    CHECK_REFUSED(vmap([&](const Tensor&) { left_open.emplace(); })(x), "left a tape open");
+  }
+  {
     Tape outside;
     const Tensor watched = outside.watch(x);
     CHECK_REFUSED(vmap([&](const Tensor& t) { return outside.watch(t); })(x), "from outside");
@@ -225,14 +229,78 @@ TEST_CASE("vmap refuses what it cannot map, and changes nothing") {
   check_all_same(values_of(net.store), before);
 }
 
+TEST_CASE(
+    "a gradient through what leaves custom_gradient by a capture is refused outside vmap too") {
+  const Function leak = [](const Tensor& row) {
+    Tensor side;
+    custom_gradient(
+        [&](const Tensor& x) {
+          side = x * x;
+          return x;
+        },
+        [](const Tensor&, const Tensor&, const Tensor& dy) { return dy; })(row);
+    return side;
+  };
+  const Tensor x = sample({3}, 1);
+  CHECK_REFUSED(grad(vmap(leak), x)(x), "capture");
+  CHECK_REFUSED(jvp(vmap(leak), x, x), "capture");
+}
+
+TEST_CASE("vmap clips each example's gradient, and has gradients in f16") {
+  const Parameter w("w", sample({4}, 1));
+  const Function clipped = [&](const Tensor& row) {
+    Tape tape({w});
+    Gradients gradients = tape.gradient(sum(square(w.value() * row)));
+    clip_norm(gradients, 0.2);
+    return gradients[w];
+  };
+  CHECK(is_close(vmap(clipped)(sample({5, 4}, 2)), each_row(clipped, sample({5, 4}, 2))));
+
+  const Tensor halves = cast(sample({3, 2}, 3), DType::f16);
+  const auto total = [&](const Tensor& shared) {
+    return sum(
+        cast(vmap([&](const Tensor& row) { return concat({row, shared}); })(halves), DType::f32));
+  };
+  CHECK(has_values(grad(total)(row_of(halves, 0)), {3, 3}));
+}
+
+TEST_CASE("vmap does not copy a shared operand for each example") {
+  const Tensor shared = sample({1, 100, 100}, 1);
+  const Tensor rows = sample({200, 1, 2, 100}, 2);
+  std::vector<Function> functions = {
+      [](const Tensor& a, const Tensor& b) { return matmul(b, a); },
+      [](const Tensor& a, const Tensor& b) { return matmul(a, transpose(b, {0, 2, 1})); },
+      [](const Tensor& a, const Tensor& b) { return scaled_dot_product_attention(b, a, a); }};
+  if (shared.device().is_cpu()) {
+    functions.emplace_back(
+        [](const Tensor& a, const Tensor& b) { return solve(a, transpose(b, {0, 2, 1})); });
+  }
+  for (const Function& f : functions) {
+    const Function mapped = vmap(f, {.in_axes = {unmapped, 0}});
+    const Function total = [&](const Tensor& a) { return sum(mapped(a, rows)); };
+    CHECK(peak_of([&] { grad(total)(shared); }, shared.device()) < 100 * shared.numel() * 8);
+  }
+}
+
 TEST_CASE("jacobian takes a bounded number of rows at once") {
   const Tensor wide = sample({40000}, 1);
   const Function f = [&](const Tensor& x) { return sum(reshape(sin(wide * x), {400, 100}), 1); };
   const Tensor x = sample({}, 2);
   const Tensor expected = jvp(f, x, ones_like(x)).second;
-  Tensor actual;
-  CHECK(peak_of([&] { actual = jacobian(f)(x); }, x.device()) < 400 * 40000 * 8 / 3);
-  CHECK(is_close(actual, expected));
+  for (const Function& whole : {f, recompute(f)}) {
+    Tensor actual;
+    CHECK(peak_of([&] { actual = jacobian(whole)(x); }, x.device()) < 64 << 20);
+    CHECK(is_close(actual, expected));
+  }
+}
+
+TEST_CASE("jacobian gives a user's rule each row once, with its values") {
+  Tensors seen;
+  const Function hook = custom_gradient(
+      [](const Tensor& x) { return x; },
+      [&](const Tensor&, const Tensor&, const Tensor& dy) { return seen.emplace_back(dy); });
+  const Tensor slopes = jacobian(hook)(sample({4}, 1));
+  CHECK(has_same_bits(stack(seen, 0), slopes));
 }
 
 }  // namespace
