@@ -72,6 +72,11 @@ Call call_of(const Spec& spec, Precision precision) {
     return binary([=](T a, T b) { return matmul(a, b, {.precision = precision}); });
   if (op == "add") return binary([](T a, T b) { return a + b; });
   if (op == "mul") return binary([](T a, T b) { return a * b; });
+  if (op == "maximum") return binary([](T a, T b) { return maximum(a, b); });
+  if (op == "less") return binary([](T a, T b) { return a < b; });
+  if (op == "logical_and") return binary(logical_and);
+  if (op == "cast") return unary([to = spec.dtype("to")](T x) { return cast(x, to); });
+  if (op == "pow") return unary([n = spec.ints("exponent")[0]](T x) { return pow(x, n); });
   if (op == "transpose") return unary([a = spec.ints("axes")](T x) { return transpose(x, a); });
   if (op == "sum") return unary([a = spec.ints("axes")](T x) { return sum(x, a); });
   if (op == "mean") return unary([a = spec.ints("axes")](T x) { return mean(x, a); });
@@ -79,6 +84,8 @@ Call call_of(const Spec& spec, Precision precision) {
   if (op == "softmax") return unary([](T x) { return softmax(x); });
   if (op == "relu") return unary(relu);
   if (op == "tanh") return unary([](T x) { return tanh(x); });
+  if (op == "sin") return unary([](T x) { return sin(x); });
+  if (op == "exp") return unary([](T x) { return exp(x); });
   if (op == "gelu") return unary(gelu);
   if (op == "elementwise") return unary(ten_elementwise_ops);
   if (op == "batch_norm") return norm([](T x, T w, T b) { return batch_norm(x, w, b); });
@@ -105,6 +112,13 @@ double bytes_of(const std::vector<Tensor>& inputs, const Tensor& output, bool is
   return elements * size_of(output.dtype());
 }
 
+/// Normal numbers, integers from 0 to 255, or fair coins.
+Tensor random_input(const Generator& random, const Shape& shape, const TensorOptions& options) {
+  if (is_floating(options.dtype)) return random.normal(shape, 0, 1, options);
+  const int64_t end = options.dtype == DType::boolean ? 2 : 256;
+  return cast(random.integers(shape, 0, end, {.device = options.device}), options.dtype);
+}
+
 Function value_then_gradients(const Function& f, const Tensor& cotangent = {}) {
   return [step = value_and_grad(f, cotangent)](const std::vector<Tensor>& inputs) {
     auto [value, results] = step(inputs);
@@ -121,10 +135,15 @@ Workload op_workload(const Spec& spec, const TensorOptions& options, Precision p
   TensorMap named;
   std::vector<Tensor> inputs;
   for (const Shape& shape : shapes) {
-    inputs.push_back(random.normal(shape, 0, 1, options));
+    inputs.push_back(random_input(random, shape, options));
     named["input" + std::to_string(inputs.size() - 1)] = inputs.back();
   }
   const Tensor output = f(inputs).front();
+  if (!is_floating(options.dtype) || output.dtype() != options.dtype) {
+    double bytes = output.numel() * size_of(output.dtype());
+    for (const Tensor& input : inputs) bytes += input.numel() * size_of(input.dtype());
+    return {.step = f, .arguments = inputs, .inputs = named, .bytes = bytes};
+  }
   const Tensor cotangent = random.normal(output.shape(), 0, 1, options);
   named["cotangent"] = cotangent;
   const double flops = flops_of(spec, inputs, output);

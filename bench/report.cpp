@@ -13,15 +13,10 @@
 namespace bench {
 namespace {
 
-DType dtype_of_spec(const Spec& spec) {
-  const std::string name = spec.text("dtype", "f32");
-  if (name != "f32" && name != "f64") throw Error("dtype", "is " + name + ", not f32 or f64");
-  return name == "f32" ? DType::f32 : DType::f64;
-}
-
 Workload eager_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
   const std::string op = spec.text("op");
   if (op == "train") return training_workload(spec, options, precision);
+  if (op == "per_sample") return per_sample_workload(spec, options, precision);
   if (op == "infer") return inference_workload(spec, options, precision);
   return op == "chain" ? chain_workload(spec, options) : op_workload(spec, options, precision);
 }
@@ -30,7 +25,7 @@ Workload make_workload(const Spec& spec, const Settings& settings) {
   const Device device(settings.device);
   try {
     Workload workload =
-        eager_workload(spec, {.dtype = dtype_of_spec(spec), .device = device}, settings.precision);
+        eager_workload(spec, {.dtype = spec.dtype(), .device = device}, settings.precision);
     if (workload.is_compiled && !settings.eager) workload.step = compile(workload.step);
     return workload;
   } catch (const Error& error) {
@@ -93,7 +88,7 @@ void print_table(const std::vector<Spec>& specs, const Settings& settings) {
   for (const Spec& spec : specs) {
     const Workload workload = make_workload(spec, settings);
     const double time = seconds_of(workload, settings, settings.seconds);
-    const double arithmetic = ceilings.flops_per_second * 4 / size_of(dtype_of_spec(spec));
+    const double arithmetic = ceilings.flops_per_second * 4 / size_of(spec.dtype());
     fmt::print("{:{}} {:10.3f} {} {}\n", spec.name(), width, 1e3 * time,
                rate_columns(workload.flops, time, arithmetic),
                rate_columns(workload.bytes, time, ceilings.bytes_per_second));

@@ -33,6 +33,15 @@ Ints Spec::ints(const std::string& key, const Ints& otherwise) const {
   return has(key) ? ints(key) : otherwise;
 }
 
+DType Spec::dtype(const std::string& key) const {
+  using enum DType;
+  const std::string name = text(key, "f32");
+  for (const DType dtype : {f32, f64, i32, i64, u8, boolean}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  throw Error(key, "is \"" + name + "\", but must be f32, f64, i32, i64, u8 or bool");
+}
+
 namespace {
 
 using Json = nlohmann::ordered_json;

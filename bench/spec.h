@@ -27,6 +27,8 @@ class Spec {
   /// A bare integer is a list of one.
   Ints ints(const std::string& key) const;
   Ints ints(const std::string& key, const Ints& otherwise) const;
+  /// f32 unless given.
+  DType dtype(const std::string& key = "dtype") const;
 
  private:
   template <class T>

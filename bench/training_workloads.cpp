@@ -1,5 +1,6 @@
 #include "bench/workload.h"
 #include "examples/inception/model.h"
+#include "examples/transformer/model.h"
 
 namespace bench {
 namespace {
@@ -28,37 +29,93 @@ Sequential make_convnet(const Scope& scope, const Shape& images) {
           Linear(scope / "head", 128, classes)};
 }
 
-Sequential make_model(const std::string& name, const Scope& scope, const Shape& images) {
-  if (images.rank() != 4 || images.numel() == 0) {
-    throw Error("input", to_string(images) + " must be a batch of NHWC images");
+Sequential make_lstm(const Scope& scope, const Shape& sequences, int64_t width) {
+  const auto last_output = [lstm = LSTM(scope / "lstm", sequences[2], width)](const Tensor& x) {
+    return flatten(slice(lstm(x).output, {0, x.dim(1) - 1}, {x.dim(0), x.dim(1)}), 1);
+  };
+  return {last_output, Linear(scope / "head", width, classes)};
+}
+
+Sequential make_model(const Spec& spec, const Scope& scope) {
+  const std::string name = spec.text("model");
+  const Shape input = spec.ints("input");
+  const auto size = [&](const char* key) { return spec.ints(key)[0]; };
+  const int rank = name == "transformer" ? 2 : name == "lstm" ? 3 : 4;
+  if (input.rank() != rank || input.numel() == 0) {
+    throw Error("input", to_string(input) + " must be " + std::to_string(rank) + " sizes above 0");
   }
-  if (name == "mlp") return make_mlp(scope, images);
-  if (name == "convnet") return make_convnet(scope, images);
-  if (name == "inception") return inception::make_net(scope, images[3], classes);
-  throw Error("model", "is \"" + name + "\", but must be mlp, convnet or inception");
+  if (name == "mlp") return make_mlp(scope, input);
+  if (name == "convnet") return make_convnet(scope, input);
+  if (name == "inception") return inception::make_net(scope, input[3], classes);
+  if (name == "lstm") return make_lstm(scope, input, size("width"));
+  if (name == "transformer") {
+    return {transformer::Model(
+        scope, {size("vocabulary"), input[1], size("width"), size("heads"), size("layers")})};
+  }
+  throw Error("model",
+              "is \"" + name + "\", but must be mlp, convnet, inception, lstm or transformer");
+}
+
+/// Random examples and their labels. A transformer has a label for each token.
+std::vector<Tensor> make_batch(const Spec& spec, const TensorOptions& options) {
+  const Generator random(1);
+  const Shape input = spec.ints("input");
+  const auto below = [&](const Shape& shape, int64_t end) {
+    return random.integers(shape, 0, end, {.device = options.device});
+  };
+  if (spec.text("model") != "transformer") {
+    return {random.normal(input, 0, 1, options), below({input[0]}, classes)};
+  }
+  const int64_t vocabulary = spec.ints("vocabulary")[0];
+  return {below(input, vocabulary), below(input, vocabulary)};
+}
+
+/// `make_step(store, model)` gives a function of examples and labels.
+Workload model_workload(const Spec& spec, const TensorOptions& options, Precision precision,
+                        const std::function<Function(ParameterStore, Sequential)>& make_step) {
+  const ParameterStore store(
+      {.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
+  const Sequential model = make_model(spec, store.root());
+  Workload workload{.step = make_step(store, model),
+                    .arguments = make_batch(spec, options),
+                    .inputs = store.values(),
+                    .is_compiled = true};
+  workload.inputs["examples"] = workload.arguments[0];
+  workload.inputs["labels"] = workload.arguments[1];
+  return workload;
+}
+
+Function training_step(const ParameterStore& store, const Sequential& model) {
+  return [=, optimizer = Adam()](const Tensor& x, const Tensor& labels) mutable {
+    Tape tape(store.trainable());
+    Tensor loss = cross_entropy(model(x, Mode::train), labels);
+    optimizer.step(tape.gradient(loss));
+    return loss;
+  };
+}
+
+Function per_sample_gradients(const ParameterStore& store, const Sequential& model) {
+  const auto of_one = [=](const Tensor& x, const Tensor& label) {
+    Tape tape(store.trainable());
+    const Tensor loss = cross_entropy(model(unsqueeze(x, 0), Mode::eval), unsqueeze(label, 0));
+    std::map<std::string, Tensor> by_name;
+    for (const auto& [parameter, gradient] : tape.gradient(loss))
+      by_name[parameter.name()] = gradient;
+    std::vector<Tensor> gradients;
+    for (const auto& [name, gradient] : by_name) gradients.push_back(gradient);
+    return gradients;
+  };
+  return vmap(of_one, {.in_axes = {0, 0}});
 }
 
 }  // namespace
 
 Workload training_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
-  const Generator random(1);
-  const Tensor images = random.normal(spec.ints("input"), 0, 1, options);
-  const Tensor labels = random.integers({images.dim(0)}, 0, classes, {.device = options.device});
-  const ParameterStore store(
-      {.dtype = options.dtype, .device = options.device, .seed = 1, .precision = precision});
-  const Sequential model = make_model(spec.text("model"), store.root(), images.shape());
+  return model_workload(spec, options, precision, training_step);
+}
 
-  const auto step = [=, optimizer = Adam()](const Tensor& x, const Tensor& targets) mutable {
-    Tape tape(store.trainable());
-    Tensor loss = cross_entropy(model(x, Mode::train), targets);
-    optimizer.step(tape.gradient(loss));
-    return loss;
-  };
-  Workload workload{
-      .step = step, .arguments = {images, labels}, .inputs = store.values(), .is_compiled = true};
-  workload.inputs["images"] = images;
-  workload.inputs["labels"] = labels;
-  return workload;
+Workload per_sample_workload(const Spec& spec, const TensorOptions& options, Precision precision) {
+  return model_workload(spec, options, precision, per_sample_gradients);
 }
 
 }  // namespace bench

@@ -20,7 +20,8 @@ struct Workload {
   std::vector<Tensor> run() const { return step(arguments); }
 };
 
-/// An op's forward pass, and the gradients of all its inputs for a given cotangent.
+/// An op's forward pass, and the gradients of all its inputs for a given cotangent if they
+/// and the result have one floating dtype.
 Workload op_workload(const Spec& spec, const TensorOptions& options, Precision precision);
 
 /// Many tiny ops in a row, and their gradient.
@@ -28,6 +29,9 @@ Workload chain_workload(const Spec& spec, const TensorOptions& options);
 
 /// A whole training step: forward, cross-entropy, backward and Adam.
 Workload training_workload(const Spec& spec, const TensorOptions& options, Precision precision);
+
+/// Each example's own gradients of all a model's parameters, in the order of their names.
+Workload per_sample_workload(const Spec& spec, const TensorOptions& options, Precision precision);
 
 /// A model's forward pass in evaluation mode, with random weights.
 Workload inference_workload(const Spec& spec, const TensorOptions& options, Precision precision);

@@ -35,6 +35,14 @@ class Compiled(PyTorch):
         step, arguments = self.prepared(both_passes), [*map(self.tensor, (*inputs, cotangent))]
         return self.repeated(lambda: step(*arguments))
 
+    def forward(self, spec: Spec, inputs: list[np.ndarray]) -> Run:
+        raise UnsupportedError
+
+    def train(self, spec: Spec, weights: Arrays, examples: np.ndarray, labels: np.ndarray) -> Run:
+        if spec["model"] == "lstm":  # torch.compile leaves nn.LSTM to run eagerly.
+            raise UnsupportedError
+        return super().train(spec, weights, examples, labels)
+
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
         run = super().infer(weights, images)
         # Weights become constants, which Inductor packs once. It compiles in the first call.

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax import numpy as jnp
-from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
+from models import is_trainable, model_of, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
@@ -16,6 +16,7 @@ from peer import (
     Spec,
     UnsupportedError,
     batch_to_space_plan,
+    cast_target,
     is_channels_first,
     margins_of,
     per_dim,
@@ -64,6 +65,13 @@ def op_function(spec: Spec) -> Callable[..., Any]:
         "matmul": jnp.matmul,
         "add": jnp.add,
         "mul": jnp.multiply,
+        "maximum": jnp.maximum,
+        "less": jnp.less,
+        "logical_and": jnp.logical_and,
+        "cast": lambda x: x.astype(cast_target(spec)),
+        "pow": lambda x: x ** spec["exponent"],
+        "sin": jnp.sin,
+        "exp": jnp.exp,
         "transpose": lambda x: x.transpose(spec["axes"]),
         "sum": lambda x: x.sum(spec["axes"]),
         "mean": lambda x: x.mean(spec["axes"]),
@@ -120,6 +128,48 @@ class JaxLayers:
     def flatten(self, x: Any) -> Any:
         return x.reshape(x.shape[0], -1)
 
+    def embed(self, indices: Any, name: str) -> Any:
+        return self.weights[f"{name}.weight"][indices]
+
+    def add_positions(self, x: Any, name: str) -> Any:
+        return x + self.weights[f"{name}.weight"]
+
+    def layer_norm(self, x: Any, name: str) -> Any:
+        return normalize(x, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"], -1)
+
+    def gelu(self, x: Any) -> Any:
+        return jax.nn.gelu(x, approximate=False)
+
+    def causal_attention(self, x: Any, name: str, heads: int) -> Any:
+        packed = x @ self.weights[f"{name}.in_proj_weight"] + self.weights[f"{name}.in_proj_bias"]
+        queries, keys, values = jnp.unstack(packed.reshape(*x.shape[:2], 3, heads, -1), axis=2)
+        return jax.nn.dot_product_attention(queries, keys, values, is_causal=True).reshape(x.shape)
+
+    def lstm(self, x: Any, name: str) -> Any:
+        leaves = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        w_ih, w_hh, b_ih, b_hh = (self.weights[f"{name}.{leaf}_l0"] for leaf in leaves)
+
+        def step(state: Any, projected: Any) -> Any:
+            hidden, cell = state
+            admit, keep, candidate, show = jnp.split(projected + hidden @ w_hh, 4, -1)
+            cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+            return (jax.nn.sigmoid(show) * jnp.tanh(cell), cell), None
+
+        start = jnp.zeros((len(x), len(w_hh)), x.dtype)
+        (hidden, _), _ = lax.scan(step, (start, start), x.swapaxes(0, 1) @ w_ih + (b_ih + b_hh))
+        return hidden
+
+
+def loss_of(spec: Spec, values: dict[str, Any], x: Any, labels: Any) -> Any:
+    scores = jax.nn.log_softmax(model_of(spec)(JaxLayers(values), x))
+    return -jnp.take_along_axis(scores, labels[..., None], -1).mean()
+
+
+def allow_wide_dtypes(spec: Spec) -> None:
+    jax.config.update(
+        "jax_enable_x64", any(spec.get(key, "").endswith("64") for key in ("dtype", "to"))
+    )
+
 
 class Jax(Peer):
     version = jax.__version__
@@ -129,7 +179,7 @@ class Jax(Peer):
 
     def op(self, spec: Spec, inputs: list[np.ndarray], cotangent: np.ndarray) -> Run:
         function = op_function(spec)
-        jax.config.update("jax_enable_x64", cotangent.dtype == np.float64)
+        allow_wide_dtypes(spec)
 
         @jax.jit
         def step(leaves: list[Any], upstream: Any) -> list[Any]:
@@ -139,23 +189,24 @@ class Jax(Peer):
         arguments = jax.device_put((inputs, cotangent))
         return lambda: jax.block_until_ready(step(*arguments))
 
+    def forward(self, spec: Spec, inputs: list[np.ndarray]) -> Run:
+        allow_wide_dtypes(spec)
+        step, operands = jax.jit(op_function(spec)), jax.device_put(inputs)
+        return lambda: [step(*operands).block_until_ready()]
+
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
         jax.config.update("jax_enable_x64", images.dtype == np.float64)
         step = jax.jit(lambda values, x: [resnet18(JaxLayers(values), x)])
         arguments = jax.device_put((weights, images))
         return lambda: jax.block_until_ready(step(*arguments))
 
-    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
-        jax.config.update("jax_enable_x64", images.dtype == np.float64)
-
-        def loss_of(values: dict[str, Any], x: Any, targets: Any) -> Any:
-            scores = jax.nn.log_softmax(MODELS[model](JaxLayers(values), x))
-            return -jnp.take_along_axis(scores, targets[:, None], 1).mean()
+    def train(self, spec: Spec, weights: Arrays, examples: np.ndarray, labels: np.ndarray) -> Run:
+        allow_wide_dtypes(spec)
 
         @partial(jax.jit, donate_argnums=0)
         def step(state: Any, x: Any, targets: Any) -> Any:
             values, means, squares, count = state
-            loss, gradients = jax.value_and_grad(loss_of)(values, x, targets)
+            loss, gradients = jax.value_and_grad(partial(loss_of, spec))(values, x, targets)
             count += 1
             for name, gradient in gradients.items():
                 means[name] = 0.9 * means[name] + 0.1 * gradient
@@ -166,8 +217,8 @@ class Jax(Peer):
 
         start = {name: jnp.array(w) for name, w in weights.items() if is_trainable(name)}
         zeros = [jax.tree.map(jnp.zeros_like, start) for _ in range(2)]
-        state = (start, *zeros, jnp.zeros((), images.dtype))
-        arguments = jax.device_put((images, labels))
+        state = (start, *zeros, jnp.zeros((), start["head.bias"].dtype))
+        arguments = jax.device_put((examples, labels))
 
         def run() -> list[Any]:
             nonlocal state
@@ -175,3 +226,13 @@ class Jax(Peer):
             return [loss]
 
         return run
+
+    def per_sample(
+        self, spec: Spec, weights: Arrays, images: np.ndarray, labels: np.ndarray
+    ) -> Run:
+        allow_wide_dtypes(spec)
+        gradients = jax.grad(lambda values, x, label: loss_of(spec, values, x[None], label[None]))
+        step = jax.jit(jax.vmap(gradients, in_axes=(None, 0, 0)))
+        arguments = jax.device_put((weights, images, labels))
+        # A dict's leaves are in the order of its keys.
+        return lambda: jax.tree.leaves(jax.block_until_ready(step(*arguments)))

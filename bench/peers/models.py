@@ -1,10 +1,11 @@
 """The workloads' models, written once over the layers that each peer supplies."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-from peer import Arrays
+from peer import Arrays, Spec
 
 
 class InferenceLayers(Protocol):
@@ -29,6 +30,20 @@ class Layers(InferenceLayers, Protocol):
 
     def concat(self, parts: list[Any]) -> Any: ...
     def flatten(self, x: Any) -> Any: ...
+
+
+class SequenceLayers(Layers, Protocol):
+    """Sequences are [N, T, width]."""
+
+    def embed(self, indices: Any, name: str) -> Any: ...
+    def add_positions(self, x: Any, name: str) -> Any: ...
+    def layer_norm(self, x: Any, name: str) -> Any: ...
+    def gelu(self, x: Any) -> Any: ...
+    def causal_attention(self, x: Any, name: str, heads: int) -> Any:
+        """Projects the queries, keys and values, but not the result."""
+
+    def lstm(self, x: Any, name: str) -> Any:
+        """The last step's output."""
 
 
 def mlp(nn: Layers, x: Any) -> Any:
@@ -66,11 +81,36 @@ def inception(nn: Layers, x: Any) -> Any:
     return nn.dense(nn.global_avg_pool(x), "head")
 
 
-MODELS = {"mlp": mlp, "convnet": convnet, "inception": inception}
+def lstm(nn: SequenceLayers, x: Any) -> Any:
+    return nn.dense(nn.lstm(x, "lstm"), "head")
+
+
+def transformer(nn: SequenceLayers, tokens: Any, layers: int, heads: int) -> Any:
+    x = nn.add_positions(nn.embed(tokens, "tokens"), "positions")
+    for name in (f"blocks.{layer}" for layer in range(layers)):
+        y = nn.layer_norm(x, f"{name}.attention_norm")
+        y = nn.causal_attention(y, f"{name}.attention", heads)
+        x = x + nn.dense(y, f"{name}.attention.out_proj")
+        y = nn.gelu(nn.dense(nn.layer_norm(x, f"{name}.mlp_norm"), f"{name}.up"))
+        x = x + nn.dense(y, f"{name}.down")
+    return nn.dense(nn.layer_norm(x, "norm"), "head")
+
+
+IMAGE_MODELS = {"mlp": mlp, "convnet": convnet, "inception": inception}
+# Weights whose rows are looked up, and so are laid out alike in every framework.
+TABLES = ("tokens.weight", "positions.weight")
+
+
+def model_of(spec: Spec) -> Callable[[Any, Any], Any]:
+    """A function of the layers and the examples, which gives logits."""
+    if spec["model"] == "transformer":
+        return partial(transformer, layers=spec["layers"], heads=spec["heads"])
+    return lstm if spec["model"] == "lstm" else IMAGE_MODELS[spec["model"]]
 
 
 def is_trainable(name: str) -> bool:
-    return name.endswith((".weight", ".bias"))
+    leaf = name.rpartition(".")[2]
+    return "weight" in leaf or "bias" in leaf
 
 
 def resnet18(nn: InferenceLayers, x: Any) -> Any:

@@ -26,8 +26,18 @@ class Peer:
         """An op's result, then the gradient of each input."""
         raise UnsupportedError
 
-    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
+    def forward(self, spec: Spec, inputs: list[np.ndarray]) -> Run:
+        """The result of an op that has no gradient, such as one on integers."""
+        raise UnsupportedError
+
+    def train(self, spec: Spec, weights: Arrays, examples: np.ndarray, labels: np.ndarray) -> Run:
         """A training step, which gives its loss."""
+        raise UnsupportedError
+
+    def per_sample(
+        self, spec: Spec, weights: Arrays, images: np.ndarray, labels: np.ndarray
+    ) -> Run:
+        """Each image's own gradient of each weight, in the order of the weights' names."""
         raise UnsupportedError
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
@@ -45,7 +55,14 @@ class Peer:
 
 def is_compiled(spec: Spec) -> bool:
     """Whether spool_bench runs it under `compile`."""
-    return spec["op"] in ("train", "infer", "elementwise")
+    return spec["op"] in ("train", "per_sample", "infer", "elementwise")
+
+
+def cast_target(spec: Spec) -> str:
+    """NumPy's name for the dtype that a cast gives."""
+    kinds = {"f": "float", "i": "int", "u": "uint"}
+    name: str = spec.get("to", "f32")
+    return kinds[name[0]] + name[1:] if name != "bool" else name
 
 
 def per_dim(spec: Spec, key: str, default: Any = 1) -> list[int]:

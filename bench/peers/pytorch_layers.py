@@ -42,3 +42,41 @@ class TorchLayers:
 
     def flatten(self, x: Tensor) -> Tensor:
         return x.movedim(1, -1).flatten(1)
+
+    def embed(self, indices: Tensor, name: str) -> Tensor:
+        return functional.embedding(indices, self.weights[f"{name}.weight"])
+
+    def add_positions(self, x: Tensor, name: str) -> Tensor:
+        return x + self.weights[f"{name}.weight"]
+
+    def layer_norm(self, x: Tensor, name: str) -> Tensor:
+        weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        return functional.layer_norm(x, weight.shape, weight, bias)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return functional.gelu(x)
+
+    def causal_attention(self, x: Tensor, name: str, heads: int) -> Tensor:
+        weight, bias = (self.weights[f"{name}.in_proj_{leaf}"] for leaf in ("weight", "bias"))
+        parts = functional.linear(x, weight, bias).unflatten(-1, (3, heads, -1)).unbind(2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
+        y = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        return y.transpose(1, 2).flatten(2)
+
+    def lstm(self, x: Tensor, name: str) -> Tensor:
+        leaves = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        weights = [self.weights[f"{name}.{leaf}_l0"] for leaf in leaves]
+        start = x.new_zeros(1, len(x), weights[1].shape[1])
+        # The fused op that nn.LSTM calls. Its final state costs less to differentiate than a slice.
+        _, hidden, _ = torch.lstm(
+            x,
+            (start, start),
+            weights,
+            has_biases=True,
+            num_layers=1,
+            dropout=0,
+            train=True,
+            bidirectional=False,
+            batch_first=True,
+        )
+        return hidden[0]

@@ -1,17 +1,19 @@
 """Eager PyTorch, channels-last, with fused Adam."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
+from models import TABLES, is_trainable, model_of, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
     Run,
     Spec,
     batch_to_space_plan,
+    cast_target,
     is_channels_first,
     margins_of,
     per_dim,
@@ -32,6 +34,11 @@ def to_torch_filter(weight: Tensor, channels_first: bool) -> Tensor:
     formats = {} if channels_first else {4: torch.channels_last, 5: torch.channels_last_3d}
     weight = weight.permute(filter_axes(weight.dim()))
     return weight.clone(memory_format=formats.get(weight.dim(), torch.contiguous_format))
+
+
+def from_torch_filter(weight: np.ndarray, batch_dims: int = 0) -> np.ndarray:
+    axes = np.argsort(filter_axes(weight.ndim - batch_dims)) + batch_dims
+    return weight.transpose(*range(batch_dims), *axes)
 
 
 def window_op(spec: Spec) -> Callable[..., Tensor]:
@@ -62,6 +69,13 @@ def op_function(spec: Spec) -> Callable[..., Tensor]:
         "matmul": torch.matmul,
         "add": torch.add,
         "mul": torch.mul,
+        "maximum": torch.maximum,
+        "less": torch.lt,
+        "logical_and": torch.bitwise_and,
+        "cast": partial(Tensor.to, dtype=getattr(torch, cast_target(spec))),
+        "pow": partial(torch.pow, exponent=spec.get("exponent")),
+        "sin": torch.sin,
+        "exp": torch.exp,
         "transpose": lambda x: x.permute(spec["axes"]).contiguous(),
         "sum": lambda x: x.sum(spec["axes"]),
         "mean": lambda x: x.mean(spec["axes"]),
@@ -128,6 +142,10 @@ class PyTorch(Peer):
 
         return run
 
+    def forward(self, spec: Spec, inputs: list[np.ndarray]) -> Run:
+        function, operands = op_function(spec), [self.tensor(array) for array in inputs]
+        return lambda: self.finished([function(*operands)])
+
     def prepared(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 
@@ -137,7 +155,7 @@ class PyTorch(Peer):
     def weights(self, arrays: Arrays, dtype: torch.dtype = torch.float32) -> dict[str, Tensor]:
         tensors = {name: self.tensor(array).to(dtype) for name, array in arrays.items()}
         for name, weight in tensors.items():
-            if weight.dim() > 1:
+            if weight.dim() > 1 and name not in TABLES:
                 weight = to_torch_filter(weight, channels_first=False)
             tensors[name] = torch.nn.Parameter(weight) if is_trainable(name) else weight
         return tensors
@@ -154,13 +172,16 @@ class PyTorch(Peer):
         predict = torch.no_grad()(self.prepared(lambda x: [resnet18(layers, x.to(dtype)).float()]))
         return self.repeated(lambda: predict(x))
 
-    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
+    def train(self, spec: Spec, weights: Arrays, examples: np.ndarray, labels: np.ndarray) -> Run:
         tensors = self.weights(weights)
         trainable = [weight for weight in tensors.values() if weight.requires_grad]
         optimizer = torch.optim.Adam(trainable, fused=True, capturable=self.device.type == "cuda")
-        layers, x, targets = TorchLayers(tensors), self.images(images), self.tensor(labels)
+        model, layers, targets = model_of(spec), TorchLayers(tensors), self.tensor(labels).flatten()
+        x = self.images(examples) if examples.ndim == 4 else self.tensor(examples)
         loss_of = self.in_precision(
-            self.prepared(lambda: functional.cross_entropy(MODELS[model](layers, x), targets))
+            self.prepared(
+                lambda: functional.cross_entropy(model(layers, x).flatten(0, -2), targets)
+            )
         )
 
         def step() -> list[Tensor]:
@@ -171,6 +192,19 @@ class PyTorch(Peer):
             return [loss.detach()]
 
         return self.repeated(step)
+
+    def per_sample(
+        self, spec: Spec, weights: Arrays, images: np.ndarray, labels: np.ndarray
+    ) -> Run:
+        model = model_of(spec)
+
+        def loss_of(values: dict[str, Tensor], image: Tensor, label: Tensor) -> Tensor:
+            return functional.cross_entropy(model(TorchLayers(values), image[None]), label[None])
+
+        step = self.prepared(torch.func.vmap(torch.func.grad(loss_of), in_dims=(None, 0, 0)))
+        values = {name: w.detach() for name, w in sorted(self.weights(weights).items())}
+        x, targets = self.images(images), self.tensor(labels)
+        return self.repeated(lambda: list(step(values, x, targets).values()))
 
     def chain(self, steps: int, x: np.ndarray, a: np.ndarray) -> Run:
         start, factor = self.tensor(x).requires_grad_(), self.tensor(a)
@@ -188,5 +222,7 @@ class PyTorch(Peer):
         if spec["op"] in IMAGE_OPS and not is_channels_first(spec):
             arrays[:2] = [np.moveaxis(array, 1, -1) for array in arrays[:2]]
         if spec["op"].startswith("conv"):
-            arrays[2] = arrays[2].transpose(np.argsort(filter_axes(arrays[2].ndim)))
+            arrays[2] = from_torch_filter(arrays[2])
+        if spec["op"] == "per_sample":
+            arrays = [from_torch_filter(a, batch_dims=1) if a.ndim > 2 else a for a in arrays]
         return arrays

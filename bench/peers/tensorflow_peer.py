@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from models import MODELS, is_trainable, resnet18, ten_elementwise_ops
+from models import IMAGE_MODELS, is_trainable, resnet18, ten_elementwise_ops
 from peer import (
     Arrays,
     Peer,
     Run,
     Spec,
     UnsupportedError,
+    cast_target,
     is_channels_first,
     margins_of,
     per_dim,
@@ -73,6 +74,13 @@ def op_function(spec: Spec, output_shape: tuple[int, ...]) -> Callable[..., Any]
         "matmul": tf.matmul,
         "add": tf.add,
         "mul": tf.multiply,
+        "maximum": tf.maximum,
+        "less": tf.less,
+        "logical_and": tf.logical_and,
+        "cast": lambda x: tf.cast(x, cast_target(spec)),
+        "pow": lambda x: x ** spec["exponent"],
+        "sin": tf.sin,
+        "exp": tf.exp,
         "transpose": lambda x: tf.transpose(x, spec["axes"]),
         "sum": lambda x: tf.reduce_sum(x, spec["axes"]),
         "mean": lambda x: tf.reduce_mean(x, spec["axes"]),
@@ -164,6 +172,11 @@ class TensorFlow(Peer):
             raise UnsupportedError from error
         return lambda: compiled(*arguments)
 
+    def forward(self, spec: Spec, inputs: list[np.ndarray]) -> Run:
+        compiled = tf.function(op_function(spec, ()), autograph=False)
+        operands = [tf.constant(array) for array in inputs]
+        return lambda: [compiled(*operands)]
+
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
         # As arrays, the weights become constants of the graph, which oneDNN packs once.
         layers = TensorFlowLayers({n: np.asarray(self.rounded(w)) for n, w in weights.items()})
@@ -173,16 +186,17 @@ class TensorFlow(Peer):
         argument = tf.constant(images)
         return lambda: compiled(argument)
 
-    def train(self, model: str, weights: Arrays, images: np.ndarray, labels: np.ndarray) -> Run:
+    def train(self, spec: Spec, weights: Arrays, examples: np.ndarray, labels: np.ndarray) -> Run:
+        if spec["model"] not in IMAGE_MODELS:
+            raise UnsupportedError
+        model = IMAGE_MODELS[spec["model"]]
         variables = {name: tf.Variable(w) for name, w in weights.items() if is_trainable(name)}
         moments = {n: [tf.Variable(tf.zeros_like(w)) for _ in "mv"] for n, w in variables.items()}
         steps = tf.Variable(0.0)
 
         def step(x: Any, targets: Any) -> list[Any]:
             with tf.GradientTape() as tape:
-                logits = tf.cast(
-                    MODELS[model](TensorFlowLayers(variables), self.rounded(x)), x.dtype
-                )
+                logits = tf.cast(model(TensorFlowLayers(variables), self.rounded(x)), x.dtype)
                 losses = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
                 loss = tf.reduce_mean(losses)
             count = steps.assign_add(1)
@@ -195,6 +209,6 @@ class TensorFlow(Peer):
                 )
             return [loss]
 
-        arguments = tf.constant(images), tf.constant(labels)
+        arguments = tf.constant(examples), tf.constant(labels)
         compiled = tf.function(step, autograph=False)
         return lambda: compiled(*arguments)

@@ -14,23 +14,34 @@ from safetensors.numpy import load_file
 
 
 def numbered(arrays: Arrays, prefix: str) -> list[np.ndarray]:
-    return [arrays.pop(name) for name in sorted(arrays) if name.startswith(prefix)]
+    count = sum(name.startswith(prefix) for name in arrays)
+    return [arrays.pop(f"{prefix}{index}") for index in range(count)]
 
 
 def build(peer: Peer, spec: Spec, arrays: Arrays) -> Run:
     if spec["op"] == "chain":
         return peer.chain(spec["steps"], arrays["x"], arrays["a"])
-    if spec["op"] == "train":
-        images, labels = arrays.pop("images"), arrays.pop("labels")
-        return peer.train(spec["model"], arrays, images, labels)
+    if spec["op"] in ("train", "per_sample"):
+        examples, labels = arrays.pop("examples"), arrays.pop("labels")
+        method = peer.train if spec["op"] == "train" else peer.per_sample
+        return method(spec, arrays, examples, labels)
     if spec["op"] == "infer":
         images = arrays.pop("images")
         return peer.infer(fold_norms(arrays), images)
+    if "cotangent" not in arrays:
+        return peer.forward(spec, numbered(arrays, "input"))
     return peer.op(spec, numbered(arrays, "input"), arrays["cotangent"])
 
 
+def distance(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Relative to the norm. Integers and bools must be equal."""
+    if expected.dtype.kind != "f":
+        return 0 if np.array_equal(actual, expected) else np.inf
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
 def prepare(peer: Peer, spec: Spec, path: str) -> tuple[Run, float]:
-    """The workload, and how far its results are from Spool's, relative to their norm."""
+    """The workload, and how far its results are from Spool's."""
     arrays = load_file(path)
     expected = numbered(arrays, "result")
     run = build(peer, spec, arrays)
@@ -38,7 +49,7 @@ def prepare(peer: Peer, spec: Spec, path: str) -> tuple[Run, float]:
         run()
         run()
     pairs = zip(peer.to_numpy(spec, run()), expected, strict=True)
-    return run, float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
+    return run, float(np.max([distance(*pair) for pair in pairs]))
 
 
 def median_ms(run: Run, seconds: float) -> float:

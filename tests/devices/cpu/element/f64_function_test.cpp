@@ -4,7 +4,9 @@
 #include <spool/compile.h>
 #include <spool/math.h>
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numbers>
 

@@ -3,7 +3,7 @@
 #include <spool/math.h>
 
 #include <cmath>
-#include <limits>
+#include <functional>
 
 #include "tests/devices/cpu/stream_check.h"
 
