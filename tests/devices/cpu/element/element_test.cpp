@@ -62,7 +62,7 @@ TEST_CASE("tuned powers are within a few ulp of the C library's") {
   for_each_simd_target([&] { CHECK(is_close(pow(bases, exponents), expected, {4e-7, 1e-44})); });
   CHECK(paths_taken([&] { pow(bases, exponents); }) == "simd");
   for (const double n : {0.0, 1.0, 3.0, -1.0, 2.5}) {
-    check_against_portable([=](const Tensor& x) { return pow(x, n); }, {bases}, "simd",
+    check_against_portable([=](const Tensor& x) { return pow(x, n); }, {bases}, "portable simd",
                            {4e-7, 1e-44});
   }
 }

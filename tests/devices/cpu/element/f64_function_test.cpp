@@ -1,5 +1,4 @@
 // The vector functions of f64, against the C library's in long double.
-#include <hwy/targets.h>
 #include <spool/arrange.h>
 #include <spool/compile.h>
 #include <spool/math.h>
@@ -11,6 +10,7 @@
 #include <numbers>
 
 #include "ops/elementwise/elementwise.h"
+#include "tests/devices/cpu/product_cases.h"
 #include "tests/devices/cpu/stream_check.h"
 
 namespace spool::testing {
@@ -60,10 +60,9 @@ void check_ulps(
     for (const double value : xs) ys.push_back(exact(value));
     return ys;
   }();
-  for_each_simd_target([&] {
-    if ((hwy::SupportedTargets() & (HWY_SCALAR | HWY_EMU128)) != 0) return;
+  for_each_vector_target([&] {
     Tensor y;
-    CHECK(paths_taken([&] { y = f(x); }).find("portable") == std::string::npos);
+    CHECK(paths_taken([&] { y = f(x); }).ends_with("simd"));
     const std::vector<double> ys = y.to_vector<double>();
     std::pair<double, double> worst;
     for (size_t i = 0; i < xs.size(); ++i) {
@@ -71,7 +70,6 @@ void check_ulps(
       if (error > worst.first) worst = {error, xs[i]};
     }
     CHECK_MESSAGE(worst.first <= most, "at ", worst.second);
-    if (getenv("ULPS")) printf("%.2f(%g)/%g ", worst.first, worst.second, most);
     const auto from_third = [](const Tensor& t) { return slice(t, {3}, {t.numel()}); };
     CHECK(is_close(f(from_third(x)), from_third(y), exactly));
   });
@@ -122,6 +120,7 @@ TEST_CASE("tuned f64 activations and their slopes are within a few ulp, far into
   check_ulps(silu, [](Exact x) { return finite(x) * exact_sigmoid(x); }, 3, coarse_gate);
 
   // The slope is a sum whose terms cancel near -0.75, so its error is measured against one of them.
+  // Adding 0 drops the sign of an underflow, which such a sum does not keep.
   const auto gelu_slope = [](Exact x) {
     return exact_chance_below(x) +
            finite(x) * std::exp(x * x / -2) / std::sqrt(2 * std::numbers::pi_v<Exact>);
@@ -137,7 +136,7 @@ TEST_CASE("tuned f64 powers and their slopes are within a few ulp over the whole
     INFO("exponent ", n);
     const Function f = [=](const Tensor& x) { return pow(x, n); };
     check_ulps(f, [=](Exact x) { return std::pow(x, Exact{n}); }, n == -4 ? 6 : 3);
-    check_against_portable(f, {tensor(doubles_of_every_size())}, "simd", {1e-15, 1e-320});
+    check_against_portable(f, {tensor(doubles_of_every_size())}, "portable simd", {1e-15, 1e-320});
   }
   for (const double base : {-2.0, 0.99, 10.0}) {
     check_ulps([=](const Tensor& n) { return pow(base, n); },

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "tests/devices/cpu/product_cases.h"
 #include "tests/devices/cpu/stream_check.h"
 
 namespace spool::testing {
@@ -39,9 +40,11 @@ Tensor edges_of_floats(DType dtype) {
 void check_same_as_portable(const std::function<Tensor()>& f) {
   Tensor expected;
   with_portable_kernels([&] { expected = f(); });
-  const bool has_simd = paths_taken([] { relu(zeros(16)); }).ends_with("simd");
-  if (has_simd) CHECK(paths_taken(f).ends_with("simd"));
-  for_each_simd_target([&] { CHECK(has_same_bits(f(), expected)); });
+  for_each_vector_target([&] {
+    Tensor actual;
+    CHECK(paths_taken([&] { actual = f(); }).ends_with("simd"));
+    CHECK(has_same_bits(actual, expected));
+  });
 }
 
 TEST_CASE(
@@ -60,7 +63,7 @@ TEST_CASE(
       check_same_as_portable([&] { return f(row, flip(row, {0})); });
       check_same_as_portable([&] { return f(3, row); });
     }
-    for (Tensor (*f)(Tensor) : {neg, abs, sign, relu})
+    for (const auto f : std::vector<Tensor (*)(Tensor)>{operator-, abs, sign, relu})
       check_same_as_portable([&] { return f(row); });
     check_same_as_portable([&] { return clamp(row, 2, 200); });
   }
