@@ -8,23 +8,17 @@ template <class T>
 class OperandRow {
  public:
   HWY_INLINE OperandRow(const TileInput& input, int64_t row)
-      : data_(static_cast<const T*>(input.data) + row * input.row_stride), moves_(-input.stride) {
-    if (input.stride != 0) return;
-    hn::Store(hn::Set(Tag<T>(), *data_), Tag<T>(), repeated_);
-    data_ = repeated_;
-  }
-  OperandRow(const OperandRow&) = delete;
-  OperandRow& operator=(const OperandRow&) = delete;
+      : data_(static_cast<const T*>(input.data) + row * input.row_stride),
+        repeats_(input.stride == 0) {}
 
   template <class Lanes, class D = Tag<T>>
   HWY_INLINE hn::Vec<D> load(int64_t i, Lanes lanes, D d = {}) const {
-    return lanes.load(d, data_ + (i & moves_));
+    return repeats_ ? hn::Set(d, *data_) : lanes.load(d, data_ + i);
   }
 
  private:
   const T* data_;
-  int64_t moves_;  ///< All bits or none. A branch would cost as much as a simple function does.
-  alignas(cache_line) T repeated_[lane_count<T>];
+  bool repeats_;
 };
 
 template <class T>
@@ -124,16 +118,6 @@ void binary_tile(TileInput a, TileInput b, TileOutput y, double slope) {
     const auto compute = [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
       return binary_vector<fn, T>(left.load(i, lanes), right.load(i, lanes), constant);
     };
-    if constexpr (fn == kernels::BinaryFn::pow) {
-      const math::SmallPower power(
-          hn::Set(Tag<T>(), static_cast<const T*>(b.data)[row * b.row_stride]));
-      if (b.stride == 0 && power.serves_all()) {
-        write_row(row_of<T>(y, row), y.count, y.stream,
-                  [&](int64_t i, auto lanes)
-                      SPOOL_SIMD_LAMBDA { return power.of(left.load(i, lanes)); });
-        continue;
-      }
-    }
     if constexpr (kernels::gives_bool<fn>) {
       write_truths<T>(row_of<uint8_t>(y, row), y.count, y.stream, compute);
     } else {
@@ -142,8 +126,30 @@ void binary_tile(TileInput a, TileInput b, TileOutput y, double slope) {
   }
 }
 
+/// A small exponent that a whole tile shares is looked at once.
+template <class T>
+void power_tile(TileInput a, TileInput b, TileOutput y, double /*slope*/) {
+  const math::SmallPower power(hn::Set(Tag<T>(), *static_cast<const T*>(b.data)));
+  if (y.rows > 1 || a.stride == 0 || b.stride != 0 || !power.serves_all()) {
+    return binary_tile<kernels::BinaryFn::pow, T>(a, b, y, 0);
+  }
+  const auto* x = static_cast<const T*>(a.data);
+  if (power.is_product()) {
+    write_row(row_of<T>(y, 0), y.count, y.stream, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      return power.product_of(lanes.load(Tag<T>(), x + i));
+    });
+  } else {
+    write_row(row_of<T>(y, 0), y.count, y.stream, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
+      return power.of(lanes.load(Tag<T>(), x + i));
+    });
+  }
+}
+
 template <class T>
 ElementRoutines::Zip binary_routine(kernels::BinaryFn function) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (function == kernels::BinaryFn::pow) return power_tile<T>;
+  }
   ElementRoutines::Zip routine = nullptr;
   visit_function(function, [&]<kernels::BinaryFn fn>() {
     using Result = decltype(binary_vector<fn, T>(hn::Zero(Tag<T>()), hn::Zero(Tag<T>()), 0));

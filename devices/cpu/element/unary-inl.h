@@ -56,8 +56,7 @@ HWY_INLINE auto unary_vector([[maybe_unused]] Vector<T> x) {
   if constexpr (fn == Fn::gelu) return math::gelu(x);
   if constexpr (fn == Fn::silu)
     return hn::Mul(math::at_least(x, -math::saturated), math::sigmoid(x));
-  if constexpr (fn == Fn::softplus)
-    return hn::Add(relu(x), math::log1p(math::exp(hn::Neg(hn::Abs(x)))));
+  if constexpr (fn == Fn::softplus) return hn::Add(relu(x), math::log1p(math::falloff(x)));
   if constexpr (fn == Fn::is_nan) return hn::IsNaN(x);
   if constexpr (fn == Fn::is_finite) return hn::IsFinite(x);
 }

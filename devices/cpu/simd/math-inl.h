@@ -224,15 +224,39 @@ HWY_INLINE V tanh(V x) {
   return hn::CopySign(hn::Div(minus_one, hn::Add(minus_one, all<V>(2))), x);
 }
 
+/// `factor` times exp(rate * time), for a product from -1000 to 0. It takes fewer steps than `exp`.
 template <class V>
-HWY_INLINE V sigmoid(V x) {
-  const V small = exp(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, all<V>(0)), small, all<V>(1)), hn::Add(small, all<V>(1)));
+HWY_INLINE V decayed(V factor, V rate, V time) {
+  // The power of two is raised by 2^80 at first, so that only the last product can underflow.
+  const V shift = all<V>(shifter<V> + exponent_bias<V> + 80);
+  const V x = hn::Mul(rate, time);
+  const V shifted = hn::MulAdd(x, all<V>(std::numbers::log2e), shift);
+  const V n = hn::Sub(shifted, shift);
+  // A fused multiply-add keeps every bit of the product.
+  const V r = hn::NegMulAdd(n, all<V>(ln2_low<V>),
+                            hn::MulAdd(rate, time, hn::Mul(n, all<V>(-ln2_high<V>))));
+  const V near_one = taylor<0, is_f32<V> ? 7 : 13>(r);
+  const V power =
+      hn::IfThenElseZero(hn::Gt(x, all<V>(either<V>(-106, -752))),
+                         from_bits<V>(hn::ShiftLeft<fraction_bits<V>>(bits_of(shifted))));
+  return hn::Mul(hn::Mul(hn::Mul(factor, power), near_one), all<V>(0x1p-80));
 }
 
-/// Beyond this size, silu and its slope have reached their limits. It stands in for an infinity
-/// that a factor of 0 would turn into NaN.
+/// Beyond this size, sigmoid, silu and its slope have reached their limits. It stands in for an
+/// infinity that a factor of 0 would turn into NaN.
 inline constexpr float saturated = 800;
+
+/// exp(-|x|).
+template <class V>
+HWY_INLINE V falloff(V x) {
+  return decayed(all<V>(1), all<V>(-1), at_most(hn::Abs(x), saturated));
+}
+
+template <class V>
+HWY_INLINE V sigmoid(V x) {
+  const V small = falloff(x);
+  return hn::Div(hn::IfThenElse(hn::Lt(x, all<V>(0)), small, all<V>(1)), hn::Add(small, all<V>(1)));
+}
 
 template <class V>
 HWY_INLINE V silu_slope(V x) {
@@ -271,19 +295,7 @@ inline constexpr auto bell_end = either<V>(14.6F, 38.8);
 /// `factor` times exp(-a^2 / 2), for an `a` from 0 to `bell_end`.
 template <class V>
 HWY_INLINE V bell(V a, V factor) {
-  // The power of two is raised by 2^80 at first, so that only the last product can underflow.
-  const V shift = all<V>(shifter<V> + exponent_bias<V> + 80);
-  const V half = hn::Mul(a, all<V>(-0.5));
-  const V shifted = hn::MulAdd(hn::Mul(half, a), all<V>(std::numbers::log2e), shift);
-  const V n = hn::Sub(shifted, shift);
-  // A fused multiply-add keeps every bit of the square.
-  const V r =
-      hn::NegMulAdd(n, all<V>(ln2_low<V>), hn::MulAdd(half, a, hn::Mul(n, all<V>(-ln2_high<V>))));
-  const V near_one = taylor<0, is_f32<V> ? 7 : 13>(r);
-  const V power =
-      hn::IfThenElseZero(hn::Lt(a, all<V>(bell_end<V>)),
-                         from_bits<V>(hn::ShiftLeft<fraction_bits<V>>(bits_of(shifted))));
-  return hn::Mul(hn::Mul(hn::Mul(factor, power), near_one), all<V>(0x1p-80));
+  return decayed(factor, hn::Mul(a, all<V>(-0.5)), a);
 }
 
 /// `factor` times the chance that a standard normal number exceeds such an `a`.
@@ -439,6 +451,15 @@ class SmallPower {
     }
     if (HWY_UNLIKELY(!hn::AllFalse(d, inverts_)))
       x = hn::IfThenElse(inverts_, hn::Div(all<V>(1), x), x);
+    return product_of(x);
+  }
+
+  /// Whether `product_of` is all that there is to do.
+  HWY_INLINE bool is_product() const {
+    return hn::AllFalse(hn::DFromV<V>(), hn::Or(is_root_, inverts_));
+  }
+
+  HWY_INLINE V product_of(V x) const {
     V product = hn::IfThenElse(has_factor_[0], x, all<V>(1));
     SPOOL_UNROLL for (int i = 1; i < most_factors; ++i) {
       product = hn::IfThenElse(has_factor_[i], hn::Mul(product, x), product);
