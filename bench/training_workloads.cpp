@@ -102,6 +102,7 @@ Function per_sample_gradients(const ParameterStore& store, const Sequential& mod
     for (const auto& [parameter, gradient] : tape.gradient(loss))
       by_name[parameter.name()] = gradient;
     std::vector<Tensor> gradients;
+    gradients.reserve(by_name.size());
     for (const auto& [name, gradient] : by_name) gradients.push_back(gradient);
     return gradients;
   };
