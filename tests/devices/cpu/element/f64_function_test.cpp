@@ -55,11 +55,8 @@ void check_ulps(
     const std::function<double(double)>& scale = [](double) { return 0; }) {
   static const std::vector<double> xs = doubles_of_every_size();
   const Tensor x = tensor(xs, std::ssize(xs));
-  const std::vector<Exact> expected = [&] {
-    std::vector<Exact> ys;
-    for (const double value : xs) ys.push_back(exact(value));
-    return ys;
-  }();
+  std::vector<Exact> expected(xs.size());
+  std::ranges::transform(xs, expected.begin(), exact);
   for_each_vector_target([&] {
     Tensor y;
     CHECK(paths_taken([&] { y = f(x); }).ends_with("simd"));
