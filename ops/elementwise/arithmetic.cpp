@@ -55,6 +55,12 @@ struct MulGradOp {
     if (!kernels::try_launch(call.device(), sum)) call.set_output(0, plain(dy, call.input(1)));
   }
 
+  void batch(Examples& call) const {
+    call.map([&](const std::vector<Tensor>& inputs) {
+      return std::vector{plain(inputs[0], inputs[1])};
+    });
+  }
+
   void save(Save& call) const { call.all_inputs(); }
 
   void backward(Backward& call) const {
