@@ -1,4 +1,6 @@
+#include <spool/arrange.h>
 #include <spool/math.h>
+#include <spool/reduce.h>
 
 #include "ops/sequence/attention.h"
 #include "ops/sequence/recurrent.h"
@@ -17,8 +19,9 @@ OpSample recurrence_sample(const std::string& label, const detail::RecurrenceOpt
                              Shape{2, gates}, Shape{2, gates}, Shape(gates), Shape(gates)}) {
     inputs.push_back(random_tensor(shape, inputs.size() + 1, DType::f64));
   }
+  if (is_padded) inputs.push_back(tensor<int64_t>({2, 3, 0}));
   const auto run = [=](const std::vector<Tensor>& in) {
-    const Tensor lengths = is_padded ? to(tensor<int64_t>({2, 3, 0}), in[0].device()) : Tensor();
+    const Tensor lengths = is_padded ? in.back() : Tensor();
     return detail::recurrence({in[0], in[1], in[2], in[3], in[4], in[5]}, lengths, options);
   };
   return {label, run, inputs};
@@ -26,12 +29,9 @@ OpSample recurrence_sample(const std::string& label, const detail::RecurrenceOpt
 
 OpSamples recurrent_op_samples() {
   const OpSample lstm = recurrence_sample("an LSTM", {detail::Cell::lstm}, false);
-  const auto output = [lstm](const Tensor& x, const Tensor& hidden_weight) {
-    std::vector<Tensor> inputs = lstm.inputs;
-    for (Tensor& input : inputs) input = to(cast(input, x.dtype()), x.device());
-    inputs[0] = x;
-    inputs[3] = hidden_weight;
-    return lstm.f(inputs).front();
+  const auto output = [lstm](const Tensor& x, const Tensor& weight) {
+    const Tensor state = transpose(slice(x, {0, 0}, {3, 2}), {1, 0, 2});
+    return lstm.f({x, state, cos(weight), weight, sum(weight, 0), mean(weight, 0)}).front();
   };
   return {lstm,
           recurrence_sample("a GRU in reverse, with lengths", {detail::Cell::gru, true}, true),
@@ -44,10 +44,8 @@ OpSamples attention_op_samples() {
   const auto values = [](const Shape& shape, uint64_t seed) {
     return random_tensor(shape, seed, DType::f64);
   };
-  const auto padded = [](Tensor q, Tensor k, Tensor v) {
-    const Tensor padding = tensor<bool>({false, true, false, true, true, true}, {2, 3});
-    return scaled_dot_product_attention(q, k, v,
-                                        {.key_is_padding = to(padding, q.device()), .heads = 2});
+  const auto padded = [](Tensor q, Tensor k, Tensor v, Tensor padding) {
+    return scaled_dot_product_attention(q, k, v, {.key_is_padding = padding, .heads = 2});
   };
   const auto biased = [](Tensor q, Tensor kv, Tensor bias) {
     return scaled_dot_product_attention(q, kv, kv, {.causal = true, .score_bias = bias});
@@ -60,7 +58,8 @@ OpSamples attention_op_samples() {
   return {
       {"attention with padding",
        padded,
-       {values({2, 2, 4}, 1), values({2, 3, 4}, 2), values({2, 3, 2}, 3)}},
+       {values({2, 2, 4}, 1), values({2, 3, 4}, 2), values({2, 3, 2}, 3),
+        tensor<bool>({false, true, false, true, true, true}, {2, 3})}},
       {"attention with no mask",
        [](Tensor q, Tensor kv) { return scaled_dot_product_attention(q, kv, kv, {.heads = 2}); },
        {values({2, 2, 4}, 1), values({2, 3, 4}, 2)}},
