@@ -12,6 +12,8 @@ struct ParameterState {
   /// An optimiser may overwrite it while TensorAccess::is_sole_owner holds, and must then `set` it.
   Tensor value;
   bool frozen = false;
+  /// Its own value while a WeightAverage has lent it another. Undefined otherwise.
+  Tensor displaced = {};
   /// Which call of a loader's reader made it, or 0.
   uint64_t made_in_reader = this_thread().reader_call;
   /// The same for calls of vmap.

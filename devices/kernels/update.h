@@ -22,8 +22,8 @@ enum class UpdateRule : uint8_t {
   /// TensorFlow's: second as for adam; step = rate * g / sqrt(second + eps);
   /// first = momentum * first + step; p -= first. `first` is null without momentum.
   rmsprop_tf,
-  /// A moving average p of the values in `gradient`: p -= rate * (p - gradient), or p = gradient
-  /// where that difference is not finite. It has no moments.
+  /// A moving average a = p - first of the values in `gradient`: a -= rate * (a - gradient), or
+  /// a = gradient where that difference is not finite. `first` is the error of rounding a to p.
   average,
 };
 

@@ -70,14 +70,20 @@ struct InsertionBody {
     const int64_t room = runs.size(run);
     const int64_t first = run * runs.span;
     const int64_t end = first + runs.spanned(run);
+    // Rising values would all be moved in. A first pass over a sample sets a bar that few pass.
+    const int64_t passes = end - first > 4 * room ? 1 + room / 8 : 1;
     Entry worst = 0;
-    for (int64_t position = first; position < end; ++position) {
-      const Entry entry = Entry{sort_key(x[position * inner]) ^ reversal} << 32 | position;
-      if (entry > worst && position - first >= room) continue;
-      int64_t place = lesser(position - first, room - 1);
-      for (; place > 0 && entry < kept[place - 1]; --place) kept[place] = kept[place - 1];
-      kept[place] = entry;
-      if (position - first >= room - 1) worst = kept[room - 1];
+    int64_t filled = 0;
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      for (int64_t position = first + pass; position < end; position += passes) {
+        const Entry entry = Entry{sort_key(x[position * inner]) ^ reversal} << 32 | position;
+        if (entry > worst && filled == room) continue;
+        filled += filled < room;
+        int64_t place = filled - 1;
+        for (; place > 0 && entry < kept[place - 1]; --place) kept[place] = kept[place - 1];
+        kept[place] = entry;
+        worst = kept[filled - 1];
+      }
     }
   }
 };
@@ -142,8 +148,9 @@ void run(const Executor& executor, const kernels::Argsort& kernel) {
   const int64_t lines = kernel.extents.outer * kernel.extents.inner;
   const int64_t length = kernel.extents.length;
   const int64_t count = kernel.count;
-  // Insertion moves up to `count` entries for each element, so only short runs may span many.
-  const int64_t span = count <= 128 ? 256 * count : 16;
+  // Insertion moves up to `count` entries for each that it keeps, so it must drop most of a line.
+  const bool inserts = count <= 16 || (count <= 128 && length >= 6 * count);
+  const int64_t span = inserts ? 256 * count : 16;
   const int64_t stride = std::min(length, kernels::divide_up(length, span) * std::min(count, span));
   detail::visit_any(kernel.dtype, [&]<class T>(T) {
     using Entry = SortEntry<T>;

@@ -105,12 +105,17 @@ struct Snapshot {
   std::vector<AverageState> averages;
   std::optional<LBFGSState> lbfgs;
 
-  Snapshot(const ParameterStore& store, const CheckpointOptions& run) : entries(store.entries()) {
+  Snapshot(const std::string& path, const ParameterStore& store, const CheckpointOptions& run)
+      : entries(store.entries()) {
     const auto held_optimizers = hold_and_copy(run.optimizers, optimizers);
     const auto held_averages = hold_and_copy(run.averages, averages);
     std::optional<Held<LBFGSState>> held_lbfgs;
     if (run.lbfgs) lbfgs = *held_lbfgs.emplace(NnAccess::shared(*run.lbfgs));
-    for (const ParameterStore::Entry& entry : entries) values.push_back(entry.parameter.value());
+    const bool resumes = lbfgs || !optimizers.empty() || !averages.empty() || !run.loaders.empty();
+    for (const ParameterStore::Entry& entry : entries) {
+      values.push_back(resumes ? detail::own_value(path, entry.parameter)
+                               : entry.parameter.value());
+    }
   }
 };
 
@@ -134,7 +139,7 @@ Metadata settings_of(const ParameterStore& store, const CheckpointOptions& run) 
   return settings;
 }
 
-// All must be about `store`, and none have lent it other values.
+// All must be about `store`.
 void require_consistent(const std::string& path, const ParameterStore& store, const Snapshot& now) {
   const auto require_in_store = [&](const Parameter& parameter) {
     if (NnAccess::state(store).find(parameter.name()) == parameter) return;
@@ -148,8 +153,6 @@ void require_consistent(const std::string& path, const ParameterStore& store, co
     if (NnAccess::shared(average.store) != NnAccess::shared(store)) {
       fail(path, "a WeightAverage follows another store");
     }
-    if (average.users > 0)
-      fail(path, "the store holds the averages; call this outside with_weights");
   }
   if (!now.lbfgs) return;
   if (now.lbfgs->is_stepping)
@@ -171,6 +174,7 @@ void put_optimizer(TensorMap& tensors, const std::string& prefix, const Optimize
 void put_average(TensorMap& tensors, const std::string& prefix, const AverageState& state) {
   tensors[prefix + "updates"] = scalar(state.updates);
   for (const auto& [name, x] : state.averages) tensors[fmt::format("{}of/{}", prefix, name)] = x;
+  for (const auto& [name, x] : state.errors) tensors[fmt::format("{}error/{}", prefix, name)] = x;
 }
 
 void put_lbfgs(TensorMap& tensors, const LBFGSState& state) {
@@ -233,13 +237,39 @@ std::vector<std::string> kinds_passed_over(const CheckpointOptions& run) {
   return prefixes;
 }
 
-void compare_settings(StrictReader& reader, Metadata saved, const ParameterStore& store,
-                      const CheckpointOptions& run) {
+// Before format 3, groups may lack frozen parameters. So it is enough that those which are being
+// trained have the same settings.
+void reconcile_groups(const StrictReader& reader, const std::string& prefix, Metadata& saved,
+                      Metadata& present) {
+  for (const std::string& name : reader.names_after(prefix + "steps/")) {
+    const auto setting = [&](const Metadata& all, const char* key) {
+      const auto group = all.find(fmt::format("{}group_of/{}", prefix, name));
+      const auto found =
+          all.find(group == all.end() ? prefix + key
+                                      : fmt::format("{}group/{}/{}", prefix, group->second, key));
+      return found == all.end() ? "" : found->second;
+    };
+    for (const char* key : {"learning_rate", "weight_decay", "momentum"}) {
+      if (setting(saved, key) != setting(present, key) && !reader.contains("frozen/" + name))
+        return;
+    }
+  }
+  for (Metadata* all : {&saved, &present}) {
+    std::erase_if(*all,
+                  [&](const auto& setting) { return setting.first.starts_with(prefix + "group"); });
+  }
+}
+
+void compare_settings(StrictReader& reader, Metadata saved, int version,
+                      const ParameterStore& store, const CheckpointOptions& run) {
   saved.erase(checkpoint_version_key);
   for (const std::string& prefix : kinds_passed_over(run)) {
     std::erase_if(saved, [&](const auto& setting) { return setting.first.starts_with(prefix); });
   }
   Metadata present = settings_of(store, run);
+  for (std::size_t i = 0; version < 3 && i < run.optimizers.size(); ++i) {
+    reconcile_groups(reader, optimizer_prefix(i), saved, present);
+  }
   saved.try_emplace(precision_key, "f32");
   // Without an optimiser nothing resumes, and weights serve in either precision.
   if (run.optimizers.empty() && !run.lbfgs) saved[precision_key] = present[precision_key];
@@ -274,7 +304,7 @@ void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerSt
                     const ParameterStore& store, bool allow_new_settings) {
   state.steps = take_number(reader, prefix + "steps", detail::last_position);
   state.rate_scale = take_number(reader, prefix + "rate_scale", detail::largest_rate_scale);
-  for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group, slot.missed_group};
+  for (auto& [name, slot] : state.slots) slot = {slot.parameter, slot.group};
   for (const std::string& name : reader.names_after(prefix + "steps/")) {
     const std::optional<Parameter> found = NnAccess::state(store).find(name);
     if (!found) continue;
@@ -294,17 +324,34 @@ void take_optimizer(StrictReader& reader, const std::string& prefix, OptimizerSt
   }
 }
 
-void take_average(StrictReader& reader, const std::string& prefix, AverageState& state) {
+// Whether the file has no such part, which then starts afresh if that is allowed.
+bool is_new_part(StrictReader& reader, const std::string& prefix, bool allow_new_settings) {
+  if (!reader.names_after(prefix).empty()) return false;
+  if (!allow_new_settings) {
+    reader.complain(
+        fmt::format("it has no '{}'; .allow_new_settings = true starts that afresh", prefix));
+  }
+  return true;
+}
+
+void take_average(StrictReader& reader, const std::string& prefix, AverageState& state,
+                  bool allow_new_settings) {
+  state = {state.store, state.options};
+  if (is_new_part(reader, prefix, allow_new_settings)) return;
   state.updates = take_number(reader, prefix + "updates", detail::last_position);
-  state.averages.clear();
   for (const auto& [name, value] : state.store.values()) {
     const std::string key = fmt::format("{}of/{}", prefix, name);
+    const std::string error = fmt::format("{}error/{}", prefix, name);
     if (reader.contains(key)) state.averages[name] = reader.take(key, value.spec());
+    if (reader.contains(error)) state.errors[name] = reader.take(error, value.spec());
   }
 }
 
-void take_lbfgs(StrictReader& reader, LBFGSState& state, const ParameterStore& store) {
-  state = {state.options, take_number(reader, "lbfgs/iterations", detail::last_position)};
+void take_lbfgs(StrictReader& reader, LBFGSState& state, const ParameterStore& store,
+                bool allow_new_settings) {
+  state = {state.options};
+  if (is_new_part(reader, "lbfgs/", allow_new_settings)) return;
+  state.iterations = take_number(reader, "lbfgs/iterations", detail::last_position);
   TensorSpec flat{int64_t{0}, store.options().dtype, store.options().device};
   for (const auto& [name, value] : store.values()) {
     if (!take_flag(reader, "lbfgs/of/" + name)) continue;
@@ -345,7 +392,7 @@ detail::SeriesByName take_metrics(StrictReader& reader) {
 
 void save_checkpoint(const std::string& path, const ParameterStore& store,
                      const CheckpointOptions& options) {
-  const Snapshot now(store, options);
+  const Snapshot now(path, store, options);
   require_consistent(path, store, now);
   TensorMap tensors;
   detail::Origin origin{{detail::WeightLayout::spool}};
@@ -378,7 +425,7 @@ void save_checkpoint(const std::string& path, const ParameterStore& store,
 
 void load_checkpoint(const std::string& path, ParameterStore& store,
                      const CheckpointOptions& options) {
-  Snapshot next(store, options);
+  Snapshot next(path, store, options);
   require_consistent(path, store, next);
   next.values.clear();
   std::vector<OptimizerState>& optimizers = next.optimizers;
@@ -386,7 +433,7 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   const int version = checked_version(path, file);
 
   StrictReader reader(std::move(file.tensors));
-  compare_settings(reader, std::move(file.metadata), store, options);
+  compare_settings(reader, std::move(file.metadata), version, store, options);
   std::set<std::string> frozen;
   for (const ParameterStore::Entry& entry : store.entries()) {
     const std::string& name = entry.parameter.name();
@@ -397,9 +444,9 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
     take_optimizer(reader, optimizer_prefix(i), optimizers[i], store, options.allow_new_settings);
   }
   for (std::size_t i = 0; i < next.averages.size(); ++i) {
-    take_average(reader, average_prefix(i), next.averages[i]);
+    take_average(reader, average_prefix(i), next.averages[i], options.allow_new_settings);
   }
-  if (next.lbfgs) take_lbfgs(reader, *next.lbfgs, store);
+  if (next.lbfgs) take_lbfgs(reader, *next.lbfgs, store, options.allow_new_settings);
   std::vector<int64_t> positions;
   positions.reserve(options.loaders.size());
   for (const DataLoader& loader : options.loaders) {
@@ -412,14 +459,18 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   // Format 1 does not say what was frozen.
   if (version > 1) {
     NnAccess::state(store).for_each_under({}, [&](ParameterStore::Entry& entry) {
-      entry.frozen = entry.freezable && frozen.contains(entry.parameter.name());
+      entry.frozen =
+          NnAccess::state(store).is_freezable(entry) && frozen.contains(entry.parameter.name());
     });
   }
   for (std::size_t i = 0; i < optimizers.size(); ++i) {
     *Held(NnAccess::shared(options.optimizers[i])) = std::move(optimizers[i]);
   }
   for (std::size_t i = 0; i < next.averages.size(); ++i) {
-    *Held(NnAccess::shared(options.averages[i])) = std::move(next.averages[i]);
+    const Held average(NnAccess::shared(options.averages[i]));  // Another thread may have a loan.
+    average->updates = next.averages[i].updates;
+    average->averages = std::move(next.averages[i].averages);
+    average->errors = std::move(next.averages[i].errors);
   }
   if (options.lbfgs && next.lbfgs) *Held(NnAccess::shared(*options.lbfgs)) = std::move(*next.lbfgs);
   for (std::size_t i = 0; i < positions.size(); ++i) {

@@ -40,22 +40,24 @@ std::optional<std::string> name_below(const std::string& prefix, const std::stri
 // By the longest prefix that matches, and then the longest ending. Notes those in `used`.
 std::string renamed(std::string name, const Renames& renames, bool unwraps,
                     std::set<std::string>& used) {
-  for (const bool at_end : {false, true}) {
-    const std::string* longest = nullptr;
-    std::string result = name;
-    for (const auto& [old_part, new_part] : renames) {
-      if (old_part.starts_with('.') != at_end) continue;
-      if (longest && longest->size() > old_part.size()) continue;
-      if (at_end && name.ends_with(old_part)) {
-        result = name.substr(0, name.size() - old_part.size()) + new_part;
-        longest = &old_part;
-      } else if (const auto rest = name_below(old_part, name, unwraps)) {
-        result = joined_name(new_part, *rest);
-        longest = &old_part;
-      }
+  if (renames.empty()) return name;
+  const Renames::value_type* longest = nullptr;
+  for (const std::string& form : {name, unwraps ? unwrapped_name(name, false) : name}) {
+    for (std::size_t size = 0; size <= form.size() && !form.starts_with('.'); ++size) {
+      if (size > 0 && size < form.size() && form[size] != '.' && form[size - 1] != '.') continue;
+      const auto found = renames.find(form.substr(0, size));
+      if (found != renames.end() && (!longest || size > longest->first.size())) longest = &*found;
     }
-    if (longest) used.insert(*longest);
-    name = result;
+  }
+  if (longest) {
+    used.insert(longest->first);
+    name = joined_name(longest->second, name_below(longest->first, name, unwraps).value_or(""));
+  }
+  for (std::size_t at = 0; (at = name.find('.', at)) != std::string::npos; ++at) {
+    const auto found = renames.find(name.substr(at));
+    if (found == renames.end()) continue;
+    used.insert(found->first);
+    return name.substr(0, at) + found->second;
   }
   return name;
 }
@@ -114,6 +116,7 @@ MatchedNames match_names(std::string_view subject, const TensorMap& given,
       fail(subject, "cannot skip '{}': it names no further part of the file or the store", prefix);
     }
   }
+  if (tensors.empty() && !options.skip.empty()) fail(subject, "skip leaves no tensor to load");
   return {std::move(entries), std::move(tensors)};
 }
 

@@ -1,5 +1,6 @@
 #include <spool/arrange.h>
 #include <spool/math.h>
+#include <spool/reduce.h>
 #include <spool/state_dict.h>
 #include <spool/tape.h>
 
@@ -96,7 +97,12 @@ void load_weights(std::string_view subject, const TensorMap& given, const Parame
   for (auto& [name, x] : tensors) {
     if (!(is_state_dict || options.cast) || !x.defined() || !is_floating(x.dtype())) continue;
     const uint64_t stamp = detail::TensorAccess::stamp(x);
-    x = cast(x, store.options().dtype);
+    const Tensor wide = std::exchange(x, cast(x, store.options().dtype));
+    if (size_of(wide.dtype()) > size_of(x.dtype()) &&
+        any(not_equal(is_finite(wide), is_finite(x))).item<bool>()) {
+      detail::fail(subject, "nothing was loaded, because '{}' has a value too large for {}", name,
+                   x.dtype());
+    }
     detail::TensorAccess::set_stamp(x, stamp);
   }
   const WeightLayout layout =
@@ -133,9 +139,7 @@ void load_state_dict(const std::string& path, ParameterStore& store,
   if (file.metadata.contains(detail::checkpoint_version_key)) {
     detail::fail(path, "it is a checkpoint; load_checkpoint(path, store) takes its weights");
   }
-  load_weights(
-      path, file.tensors, store, WeightLayout::pytorch, /*is_state_dict=*/true,
-      {.skip = options.skip, .from = options.from, .into = options.into, .rename = options.rename});
+  load_weights(path, file.tensors, store, WeightLayout::pytorch, /*is_state_dict=*/true, options);
 }
 
 void save_state_dict(const std::string& path, const ParameterStore& store,

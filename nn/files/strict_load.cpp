@@ -4,6 +4,8 @@
 #include <spool/tape.h>
 
 #include "core/fail.h"
+#include "core/tensor_access.h"
+#include "nn/store/store_state.h"
 
 namespace spool::detail {
 
@@ -47,7 +49,14 @@ void StrictReader::finish(std::string_view subject) {
     fail(subject, "nothing was loaded, because of {} {}:{}", problems_.size(),
          problems_.size() == 1 ? "mismatch" : "mismatches", list);
   }
-  for (const auto& [parameter, value] : values_) parameter.assign(value);
+  std::vector<std::shared_ptr<ParameterState>> parameters;
+  for (const auto& [parameter, value] : values_) {
+    TensorAccess::wait_for(value);  // It throws for a mapped one.
+    parameters.push_back(ParameterAccess::state(parameter));
+  }
+  const HeldTogether all(parameters);
+  for (const auto& parameter : parameters) require_own_value(subject, all[parameter]);
+  for (std::size_t i = 0; i < parameters.size(); ++i) all[parameters[i]].set(values_[i].second);
 }
 
 }  // namespace spool::detail

@@ -211,9 +211,8 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
                .activation = options.activation},
       momentum_(options.momentum),
       has_scale_(options.scale) {
-  if (options.scale || options.bias) return;
-  detail::NnAccess::state(scope).for_each_under(running_mean_.name(),
-                                                [](auto& entry) { entry.freezable = true; });
+  if (!options.scale && !options.bias)
+    detail::NnAccess::state(scope).allow_freezing(running_mean_.name());
 }
 
 bool BatchNorm::is_frozen() const {

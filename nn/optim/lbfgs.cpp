@@ -7,8 +7,10 @@
 
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
+#include "core/tensor_access.h"
 #include "nn/optim/lbfgs_state.h"
 #include "nn/optim/line_search.h"
+#include "nn/store/store_state.h"
 #include "ops/shared/checks.h"
 
 namespace spool {
@@ -66,7 +68,8 @@ class LBFGSStep {
   LBFGSStep(std::shared_ptr<LBFGSState> shared, std::map<std::string, Parameter> parameters,
             const std::function<LossAndGradients()>& evaluate)
       : shared_(std::move(shared)), evaluate_(evaluate) {
-    for (const auto& [name, parameter] : parameters) accepted_.push_back(parameter.value());
+    for (const auto& [name, parameter] : parameters)
+      accepted_.push_back(own_value("LBFGS", parameter));
     const Held state(shared_);
     if (state->is_stepping) fail("LBFGS", "a step is under way, and it takes one at a time");
     state_ = *state;
@@ -77,7 +80,10 @@ class LBFGSStep {
   LBFGSStep(const LBFGSStep&) = delete;
   ~LBFGSStep() {
     auto value = accepted_.begin();
-    for (const auto& [name, parameter] : state_.parameters) hold(parameter)->value = *value++;
+    for (const auto& [name, parameter] : state_.parameters) {
+      const auto held = hold(parameter);
+      (held->displaced.defined() ? held->displaced : held->value) = *value++;
+    }
     *Held(shared_) = std::move(state_);
   }
 
@@ -107,8 +113,12 @@ class LBFGSStep {
     std::vector<Tensor> values = split_sizes(weights, sizes);
     std::size_t i = 0;
     for (const auto& [name, parameter] : state_.parameters) {
-      parameter.assign(reshape(values[i], accepted_[i].shape()));
-      values[i++] = parameter.value();
+      Tensor value = reshape(values[i], accepted_[i].shape());
+      TensorAccess::wait_for(value);
+      const auto held = hold(parameter);
+      require_own_value("LBFGS", *held);
+      held->set(std::move(value));
+      values[i++] = held->value;
     }
     return values;
   }

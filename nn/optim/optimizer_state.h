@@ -21,7 +21,6 @@ struct OptimizerGroup {
 struct OptimizerSlot {
   Parameter parameter;
   std::size_t group = 0;
-  bool missed_group = false;  ///< It was frozen when the group that it belongs in was added.
   int64_t steps = 0;
   /// The moments of kernels::UpdateRule. Each is undefined until a step needs it.
   Tensor first = {};

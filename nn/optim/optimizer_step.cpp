@@ -7,6 +7,7 @@
 #include "autograd/op/dispatch.h"
 #include "autograd/tape/parameter_access.h"
 #include "nn/optim/optimizer_state.h"
+#include "nn/store/store_state.h"
 #include "ops/shared/checks.h"
 
 namespace spool::detail {
@@ -99,11 +100,7 @@ UpdateOp::Item update_item(const OptimizerState& state, const OptimizerSlot& slo
          "it is frozen but has a gradient; give the tape store.trainable() as it is after the "
          "last freeze or load_checkpoint");
   }
-  if (slot.missed_group && slot.group == 0) {
-    fail(held.name,
-         "add_group left it out because it was frozen, so it would train with the default "
-         "settings; add the group before freezing, or add another for it");
-  }
+  require_own_value(state.name, held);
   const OptimizerGroup& group = state.groups[slot.group];
   UpdateOp::Item item{held.name, group.momentum, group.learning_rate * factor};
   if (state.decoupled_decay) {
@@ -167,7 +164,7 @@ void take_step(OptimizerState& state, const Gradients& gradients, double factor)
   ++state.steps;
 } catch (...) {
   std::erase_if(state.slots, [](const auto& named) {
-    return named.second.steps == 0 && named.second.group == 0 && !named.second.missed_group;
+    return named.second.steps == 0 && named.second.group == 0;
   });
   throw;
 }

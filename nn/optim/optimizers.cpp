@@ -62,6 +62,7 @@ std::shared_ptr<OptimizerState> new_rmsprop(const RMSpropOptions& options) {
                    : new_optimizer(is_keras ? "RMSprop (Keras)" : "RMSprop (TensorFlow)",
                                    UpdateRule::rmsprop_tf, options, options.momentum);
   state->initial_square = options.style == RMSpropStyle::tensorflow ? 1 : 0;
+  state->decoupled_decay = is_keras;
   state->smoothing = options.alpha;
   return state;
 }
@@ -100,18 +101,14 @@ void Optimizer::add_group(const detail::Trainable& parameters, const GroupOption
                           options.momentum.value_or(group.momentum)};
   };
   check_group(*state, changed(state->groups.front()));
-  if (parameters.empty()) {
-    fail(state->name,
-         "the group is empty; store.trainable leaves out what is frozen, so add the group before "
-         "freezing");
-  }
+  std::vector<Parameter> members = parameters;
+  members.insert(members.end(), parameters.left_out.begin(), parameters.left_out.end());
+  if (members.empty()) fail(state->name, "the group is empty");
   std::map<std::size_t, std::vector<detail::OptimizerSlot*>> by_group;
-  for (const Parameter& parameter : parameters) {
+  for (const Parameter& parameter : members) {
     detail::OptimizerSlot& slot = state->slot_for(parameter);
     by_group[slot.group].push_back(&slot);
   }
-  for (const Parameter& parameter : parameters.left_out)
-    state->slot_for(parameter).missed_group = true;
   for (const auto& [group, slots] : by_group) {
     state->groups.push_back(changed(state->groups[group]));
     for (detail::OptimizerSlot* slot : slots) slot->group = state->groups.size() - 1;

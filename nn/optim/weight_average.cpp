@@ -1,3 +1,4 @@
+#include <spool/fill.h>
 #include <spool/tape.h>
 #include <spool/weight_average.h>
 
@@ -33,11 +34,6 @@ Tensor as_parameter_value(const Tensor& x) {
   return stand_in.value;
 }
 
-// The tensors keep their identities, so a tape that watches the parameters is none the wiser.
-void exchange_values(std::vector<std::pair<Parameter, Tensor>>& values) {
-  for (auto& [parameter, value] : values) std::swap(detail::hold(parameter)->value, value);
-}
-
 }  // namespace
 
 WeightAverage::WeightAverage(const ParameterStore& store, const WeightAverageOptions& options)
@@ -48,35 +44,38 @@ WeightAverage::WeightAverage(const ParameterStore& store, const WeightAverageOpt
 void WeightAverage::update() {
   const detail::OpsAtOnce at_once(detail::UpdateOp::name);
   const Held state(state_);
-  if (state->users > 0) {
-    detail::fail("WeightAverage", "the store holds the averages; update outside with_weights");
-  }
   const auto n = static_cast<double>(state->updates);
   const double decay =
       std::min(state->options.decay, state->options.warm_up ? (1 + n) / (10 + n) : 1);
 
   detail::UpdateOp op{"WeightAverage", kernels::UpdateRule::average, 0, 0, false};
   std::map<std::string, Tensor> next;
+  std::map<std::string, Tensor> errors;
   std::vector<Tensor> inputs;
   std::vector<Tensor> weights;
   for (const Parameter& parameter : averaged_parameters(*state)) {
-    const auto& [name, weight] = *next.emplace(parameter.name(), parameter.value()).first;
+    const auto& [name, weight] =
+        *next.emplace(parameter.name(), detail::own_value("WeightAverage", parameter)).first;
     const auto old = state->averages.find(name);
     if (old == state->averages.end()) continue;
     // What has never changed is its own average, at no cost in time or memory.
     if (detail::TensorAccess::id(old->second) == detail::TensorAccess::id(weight)) continue;
     op.items.push_back({name, 0, 1 - decay});
     inputs.push_back(old->second);
+    inputs.push_back(state->errors.contains(name) ? state->errors.at(name) : zeros_like(weight));
     weights.push_back(weight);
   }
   if (!op.items.empty()) {
     inputs.insert(inputs.end(), weights.begin(), weights.end());
     const auto results = without_recording([&] { return apply_op(op, std::move(inputs)); });
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      next.at(std::string(op.items[i].parameter)) = as_parameter_value(results[i]);
+    for (std::size_t i = 0; i < op.items.size(); ++i) {
+      const std::string name(op.items[i].parameter);
+      next.at(name) = as_parameter_value(results[2 * i]);
+      errors[name] = results[2 * i + 1];
     }
   }
   state->averages = std::move(next);
+  state->errors = std::move(errors);
   ++state->updates;
 }
 
@@ -84,27 +83,38 @@ int64_t WeightAverage::updates() const { return Held(state_)->updates; }
 
 TensorMap WeightAverage::values() const {
   const Held state(state_);
-  TensorMap values = state->store.values();
+  TensorMap values;
   detail::Origin origin{{detail::WeightLayout::spool}};
   for (const ParameterStore::Entry& entry : state->store.entries()) {
-    Tensor& value = values[entry.parameter.name()];
-    const auto found = state->averages.find(entry.parameter.name());
-    if (found != state->averages.end()) value = found->second;
+    const auto held = detail::hold(entry.parameter);
+    Tensor& value = values[held->name] = held->displaced.defined() ? held->displaced : held->value;
+    if (state->averages.contains(held->name)) value = state->averages.at(held->name);
     origin.add(value, detail::savable_values(entry));
   }
   std::move(origin).attach_to(values);
   return values;
 }
 
+// The tensors keep their identities, so a tape that watches the parameters is none the wiser.
 WeightAverage::Loan::Loan(std::shared_ptr<AverageState> state) : state_(std::move(state)) {
   const Held held(state_);
   if (held->users == 0) {
-    std::vector<std::pair<Parameter, Tensor>> values;
-    for (const auto& [name, average] : held->averages) {
-      values.emplace_back(held->store.at(name), as_parameter_value(average));
+    held->borrowed.clear();
+    std::vector<Tensor> lent;
+    for (const ParameterStore::Entry& entry : held->store.entries()) {
+      if (entry.role == Role::random_state) continue;
+      const auto found = held->averages.find(entry.parameter.name());
+      lent.push_back(found == held->averages.end() ? Tensor() : as_parameter_value(found->second));
+      held->borrowed.push_back(detail::ParameterAccess::state(entry.parameter));
     }
-    exchange_values(values);
-    held->displaced = std::move(values);
+    const detail::HeldTogether all(held->borrowed);
+    for (const auto& shared : held->borrowed)
+      detail::require_own_value("WeightAverage", all[shared]);
+    for (std::size_t i = 0; i < lent.size(); ++i) {
+      detail::ParameterState& parameter = all[held->borrowed[i]];
+      parameter.displaced = parameter.value;
+      if (lent[i].defined()) parameter.value = std::move(lent[i]);
+    }
   }
   ++held->users;
 }
@@ -112,8 +122,10 @@ WeightAverage::Loan::Loan(std::shared_ptr<AverageState> state) : state_(std::mov
 WeightAverage::Loan::~Loan() {
   const Held held(state_);
   if (--held->users > 0) return;
-  exchange_values(held->displaced);
-  held->displaced.clear();
+  for (const auto& shared : held->borrowed) {
+    const Held parameter(shared);
+    parameter->value = std::exchange(parameter->displaced, {});
+  }
 }
 
 }  // namespace spool

@@ -5,22 +5,48 @@
 
 #include <algorithm>
 
+#include "autograd/op/dispatch.h"
+#include "autograd/tape/shared_state.h"
+#include "core/tensor_access.h"
 #include "devices/kernels/walk.h"
 #include "ops/arrange/strided.h"
 #include "ops/shared/building_blocks.h"
 #include "ops/shared/checks.h"
 
 namespace spool {
+
+/// It is reached through Held, so that a function that runs again does not add again.
+struct detail::TallyState {
+  Tensor correct = scalar<int64_t>(0);
+  Tensor count = correct;
+  Tensor cells = {};                               ///< A ConfusionMatrix's, flat.
+  std::array<std::vector<double>, 2> scores = {};  ///< A RocAuc's, by label.
+  StateMutex mutex = {};
+};
+
+detail::Tally::Tally() : state(std::make_shared<TallyState>()) {}
+detail::Tally::Tally(const Tally& other)
+    : state(std::make_shared<TallyState>(*Held(other.state))) {}
+
+detail::Tally& detail::Tally::operator=(const Tally& other) {
+  if (this == &other) return *this;
+  TallyState copy = *Held(other.state);
+  *Held(state) = std::move(copy);
+  return *this;
+}
+
+using detail::Held;
+
 namespace {
 
 /// A batch, with one row for each sample.
 struct JudgedBatch {
   Tensor guesses;  ///< i64 [samples, top_k]
   Tensor labels;   ///< i64 [samples, 1]
-  Tensor counted;  ///< bool [samples, 1]
+  Tensor counted;  ///< bool [samples, 1]. All false if a GPU is going to refuse the batch.
 };
 
-Tensor as_classes(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::i64) : x; }
+Tensor as_classes(const Tensor& x) { return cast(detach(x), DType::i64); }
 
 /// The class axis of scores that fit the labels.
 int class_axis_of(const char* op, const Tensor& scores, const Tensor& labels,
@@ -55,13 +81,26 @@ JudgedBatch judge(const char* op, const Tensor& scores, const Tensor& labels,
   }
   const int axis = are_guesses ? 0 : class_axis_of(op, scores, labels, classes, options);
   const int64_t bound = are_guesses ? classes.value_or(INT64_MAX) : scores.dim(axis);
-  const auto checked = detail::checked_labels(op, as_classes(labels), bound, options.ignore_index);
   const auto column = [](const Tensor& x) { return reshape(x, {x.numel(), 1}); };
+  const auto is_outside = [&](const Tensor& x) { return logical_or(x < 0, x >= bound); };
+  const Tensor whole = as_classes(labels);
+  const auto checked = detail::checked_labels(op, whole, bound, options.ignore_index);
   const Tensor truth = column(checked.classes);
   const Tensor counted = checked.counted.defined() ? column(checked.counted) : truth >= 0;
+  Tensor is_refused = any(is_outside(truth));
+  const auto require_none = [&](const Tensor& flags, const char* complaint) {
+    detail::require_none(op, flags, complaint);
+    is_refused = logical_or(is_refused, any(flags));
+  };
+  if (is_floating(labels.dtype())) {
+    require_none(not_equal(cast(whole, DType::f64), cast(detach(labels), DType::f64)),
+                 "a label is not a whole number");
+  }
   if (are_guesses) {
-    const Tensor guesses = where(counted, column(as_classes(scores)), 0);
-    return {detail::checked_indices(op, "guess", guesses, bound), truth, counted};
+    const Tensor guesses =
+        detail::checked_indices(op, "guess", where(counted, column(as_classes(scores)), 0), bound);
+    is_refused = logical_or(is_refused, any(is_outside(guesses)));
+    return {guesses, truth, logical_and(counted, logical_not(is_refused))};
   }
   const auto [outer, length, inner] = kernels::extents_around(scores.shape(), axis, axis);
   const auto [best, guesses] =
@@ -70,14 +109,39 @@ JudgedBatch judge(const char* op, const Tensor& scores, const Tensor& labels,
     return reshape(transpose(x, {0, 2, 1}), {labels.numel(), options.top_k});
   };
   // A NaN sorts first, so the best scores show it.
-  detail::require_none(op, logical_and(is_nan(cast(by_sample(best), DType::f32)), counted),
-                       "a score is NaN");
-  return {by_sample(guesses), truth, counted};
+  require_none(logical_and(is_nan(cast(by_sample(best), DType::f32)), counted), "a score is NaN");
+  return {by_sample(guesses), truth, logical_and(counted, logical_not(is_refused))};
 }
 
-double share_correct(const char* op, int64_t correct, int64_t count) {
+void add_batch(const char* op, const detail::Tally& tally, const Tensor& scores,
+               const Tensor& labels, std::optional<int64_t> classes,
+               const AccuracyOptions& options) {
+  // A total that waited for a compiled call would be lost if that failed.
+  const detail::OpsAtOnce at_once(op);
+  const auto [guesses, truth, counted] = judge(op, scores, labels, classes, options);
+  const Device device = labels.device();
+  const Held state(tally.state);
+  Tensor correct = to(state->correct, device) + sum(logical_and(equal(guesses, truth), counted));
+  Tensor count = to(state->count, device) + sum(counted);
+  detail::TensorAccess::wait_for(correct);  // It throws for a mapped one.
+  if (classes) {
+    const Tensor places = where(counted, truth * *classes + guesses, 0);
+    const Tensor ones = cast(counted, DType::i64);
+    Tensor& cells = state->cells = to(state->cells, device);
+    // In place if it can be. Otherwise the old ones must outlast a copy that finds no memory.
+    cells =
+        scatter_add(detail::TensorAccess::is_sole_owner(cells) ? std::move(cells) : Tensor(cells),
+                    places, ones);
+  }
+  state->correct = std::move(correct);
+  state->count = std::move(count);
+}
+
+double share_correct(const char* op, const detail::Tally& tally) {
+  const Held state(tally.state);
+  const double count = state->count.item();
   if (count == 0) detail::fail(op, "no sample has counted, so there is no accuracy");
-  return static_cast<double>(correct) / static_cast<double>(count);
+  return state->correct.item() / count;
 }
 
 Tensor no_confusions(int64_t classes) {
@@ -87,47 +151,45 @@ Tensor no_confusions(int64_t classes) {
 
 }  // namespace
 
-Accuracy::Accuracy(const AccuracyOptions& options)
-    : options_(options), correct_(scalar<int64_t>(0)), count_(correct_) {
+Accuracy::Accuracy(const AccuracyOptions& options) : options_(options) {
   detail::require_at_least("Accuracy", "top_k", options.top_k, 1);
 }
 
 void Accuracy::add(const Tensor& scores, const Tensor& labels) {
-  const auto [guesses, truth, counted] = judge("Accuracy", scores, labels, {}, options_);
-  Tensor correct = to(correct_, labels.device()) + sum(logical_and(equal(guesses, truth), counted));
-  count_ = to(count_, labels.device()) + sum(counted);
-  correct_ = std::move(correct);
+  add_batch("Accuracy", tally_, scores, labels, {}, options_);
 }
 
-double Accuracy::value() const { return share_correct("Accuracy", correct(), count()); }
+double Accuracy::value() const { return share_correct("Accuracy", tally_); }
+int64_t Accuracy::correct() const { return Held(tally_.state)->correct.item<int64_t>(); }
+int64_t Accuracy::count() const { return Held(tally_.state)->count.item<int64_t>(); }
 
-ConfusionMatrix::ConfusionMatrix(int64_t classes, const ConfusionOptions& options)
-    : options_(options), counts_(no_confusions(classes)) {}
+ConfusionMatrix::ConfusionMatrix(int64_t classes, const AccuracyOptions& options)
+    : ConfusionMatrix(no_confusions(classes), options) {}
 
-ConfusionMatrix::ConfusionMatrix(const Tensor& counts, const ConfusionOptions& options)
-    : options_(options), counts_(counts) {
-  if (counts.dtype() != DType::i64 || counts.rank() != 2 || counts.dim(0) != counts.dim(1)) {
-    detail::fail("ConfusionMatrix", "the counts are {}, but must be i64 [classes, classes]",
-                 counts.spec());
+ConfusionMatrix::ConfusionMatrix(const Tensor& counts, const AccuracyOptions& options)
+    : options_(options), classes_(counts.rank() == 2 ? counts.dim(0) : 0) {
+  constexpr const char* op = "ConfusionMatrix";
+  if (counts.dtype() != DType::i64 || counts.shape() != Shape{classes_, classes_}) {
+    detail::fail(op, "the counts are {}, but must be i64 [classes, classes]", counts.spec());
   }
+  if (options.top_k != 1) detail::fail(op, "top_k is {}, but it counts one guess", options.top_k);
+  const detail::OpsAtOnce at_once(op);
+  const Held state(tally_.state);
+  const Tensor rows = arange(classes_, {.dtype = DType::i64, .device = counts.device()});
+  state->cells = flatten(counts);
+  state->correct = sum(take(state->cells, rows * (classes_ + 1)));
+  state->count = sum(counts);
 }
 
 void ConfusionMatrix::add(const Tensor& scores, const Tensor& labels) {
-  const int64_t classes = counts_.dim(0);
-  const auto [guesses, truth, counted] =
-      judge("ConfusionMatrix", scores, labels, classes,
-            {.ignore_index = options_.ignore_index, .class_axis = options_.class_axis});
-  counts_ = reshape(scatter_add(flatten(to(counts_, labels.device())), truth * classes + guesses,
-                                cast(counted, DType::i64)),
-                    {classes, classes});
+  add_batch("ConfusionMatrix", tally_, scores, labels, classes_, options_);
 }
 
-Tensor ConfusionMatrix::counts() const { return to(counts_, Device::cpu()); }
-
-double ConfusionMatrix::accuracy() const {
-  return share_correct("ConfusionMatrix", sum(tril(triu(counts_))).item<int64_t>(),
-                       sum(counts_).item<int64_t>());
+Tensor ConfusionMatrix::counts() const {
+  return to(reshape(Held(tally_.state)->cells, {classes_, classes_}), Device::cpu());
 }
+
+double ConfusionMatrix::accuracy() const { return share_correct("ConfusionMatrix", tally_); }
 
 void RocAuc::add(const Tensor& scores, const Tensor& labels) {
   constexpr const char* op = "RocAuc";
@@ -146,13 +208,14 @@ void RocAuc::add(const Tensor& scores, const Tensor& labels) {
     if (std::isnan(values[i])) detail::fail(op, "the score at position {} is NaN", i);
     batch[truth[i] == 1].push_back(values[i]);
   }
+  const Held state(tally_.state);
   for (const int label : {0, 1}) {
-    scores_[label].insert(scores_[label].end(), batch[label].begin(), batch[label].end());
+    std::ranges::copy(batch[label], std::back_inserter(state->scores[label]));
   }
 }
 
 double RocAuc::value() const {
-  auto [zeros, ones] = scores_;
+  auto [zeros, ones] = Held(tally_.state)->scores;
   if (zeros.empty() || ones.empty()) {
     detail::fail("RocAuc", "it needs both classes, but has {} samples of label 0 and {} of label 1",
                  zeros.size(), ones.size());

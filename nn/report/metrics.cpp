@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/tensor_access.h"
 #include "io/disk/atomic_file.h"
 #include "io/text.h"
 #include "nn/report/metrics_state.h"
@@ -80,6 +81,7 @@ void Metrics::record(const std::string& name, int64_t step, const Tensor& value)
     detail::fail("Metrics", "'{}' needs one value, but the shape is {}; take its mean", name,
                  value.shape());
   }
+  detail::TensorAccess::wait_for(value);  // One that can never be read must not be kept.
   state_->add(name, step, detach(value));
 }
 

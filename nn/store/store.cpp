@@ -25,6 +25,11 @@ std::optional<Parameter> detail::StoreState::find(std::string_view name) const {
   return entries_[found->second].parameter;
 }
 
+void detail::StoreState::allow_freezing(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  freezable_.insert(name);
+}
+
 void detail::StoreState::for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit) {
   const std::scoped_lock lock(mutex_);
   const auto visit_current = [&](Entry& entry) {
@@ -88,7 +93,7 @@ detail::Trainable ParameterStore::trainable_if(
 }
 
 void ParameterStore::freeze(std::string_view prefix) {
-  state_->for_each_under(prefix, [](Entry& entry) { entry.frozen = entry.freezable; });
+  state_->for_each_under(prefix, [&](Entry& entry) { entry.frozen = state_->is_freezable(entry); });
 }
 
 void ParameterStore::unfreeze(std::string_view prefix) {

@@ -5,7 +5,10 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
+#include "autograd/tape/parameter_access.h"
+#include "core/fail.h"
 #include "core/fork_safe_mutex.h"
 #include "core/function_ref.h"
 #include "io/origin.h"
@@ -54,6 +57,20 @@ inline Savable savable_values(const ParameterStore::Entry& entry) {
   return entry.trainable && !entry.frozen ? Savable::finite : Savable::no_nan;
 }
 
+/// For whatever would take an average for the weight, or be undone at the end of `with_weights`.
+inline void require_own_value(std::string_view subject, const ParameterState& parameter) {
+  if (!parameter.displaced.defined()) return;
+  fail(subject,
+       "'{}' is lent to a WeightAverage, on this thread or another; do this outside with_weights",
+       parameter.name);
+}
+
+inline Tensor own_value(std::string_view subject, const Parameter& parameter) {
+  const auto held = hold(parameter);
+  require_own_value(subject, *held);
+  return held->value;
+}
+
 /// Its functions may be called from any thread.
 struct StoreState {
   using Entry = ParameterStore::Entry;
@@ -67,6 +84,14 @@ struct StoreState {
   /// may change `frozen`, which the parameter itself keeps.
   void for_each_under(std::string_view prefix, FunctionRef<void(Entry&)> visit);
 
+  /// Lets `freeze` mark an entry that is not trained, such as the running mean of a BatchNorm with
+  /// nothing to train.
+  void allow_freezing(const std::string& name);
+  /// Only for a `visit`.
+  bool is_freezable(const Entry& entry) const {
+    return entry.trainable || freezable_.contains(entry.parameter.name());
+  }
+
   const StoreOptions options;
   /// How the store's BatchNorm layers normalise in training.
   BatchNormalizer normalize_batch = normalize_local_batch;
@@ -75,6 +100,7 @@ struct StoreState {
   mutable ForkSafeMutex mutex_;
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t, std::less<>> index_by_name_;
+  std::set<std::string> freezable_;
 };
 
 inline Precision precision_of(const Scope& scope) {

@@ -37,7 +37,7 @@ struct UpdateOp {
 
 /// Which moments a rule keeps.
 inline bool has_first_moment(kernels::UpdateRule rule, double momentum) {
-  return rule == kernels::UpdateRule::adam || momentum != 0;
+  return rule == kernels::UpdateRule::adam || rule == kernels::UpdateRule::average || momentum != 0;
 }
 inline bool has_second_moment(kernels::UpdateRule rule) {
   return rule != kernels::UpdateRule::sgd && rule != kernels::UpdateRule::average;

@@ -109,10 +109,12 @@ Tensor loss_for_labels(const Tensor& logits, int axis, const Tensor& target,
     losses = where(counted, std::move(losses), 0);
     weights = weights.defined() ? where(counted, weights, 0) : cast(counted, logits.dtype());
   }
-  Tensor loss = combine_losses(std::move(losses), options.reduction);
-  if (options.reduction != Reduction::mean || !weights.defined()) return loss;
+  if (options.reduction != Reduction::mean || !weights.defined()) {
+    return combine_losses(std::move(losses), options.reduction);
+  }
+  if (losses.numel() == 0) return sum(losses);
   const Tensor mean_weight = mean(weights);
-  return where(equal(mean_weight, 0), 0, loss / mean_weight);
+  return where(equal(mean_weight, 0), 0, mean(losses) / mean_weight);
 }
 
 Tensor loss_for_probabilities(const Tensor& logits, int axis, const Tensor& target,
@@ -164,10 +166,12 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   const int axis = detail::resolve_axis(op, options.class_axis, logits.rank());
   detail::require_fraction(op, "label_smoothing", options.label_smoothing);
   const TensorSpec per_class = detail::with_shape(logits.spec(), logits.dim(axis));
-  if (const Tensor& weights = options.class_weights;
-      weights.defined() && weights.spec() != per_class) {
-    detail::fail(op, "class_weights is {}, but logits {} with class_axis {} need {}",
-                 weights.spec(), logits.spec(), options.class_axis, per_class);
+  if (const Tensor& weights = options.class_weights; weights.defined()) {
+    if (weights.spec() != per_class) {
+      detail::fail(op, "class_weights is {}, but logits {} with class_axis {} need {}",
+                   weights.spec(), logits.spec(), options.class_axis, per_class);
+    }
+    detail::require_none(op, logical_not(weights >= 0), "one of class_weights is negative or NaN");
   }
   return is_floating(target.dtype()) ? detail::loss_for_probabilities(logits, axis, target, options)
                                      : detail::loss_for_labels(logits, axis, target, options);
@@ -209,6 +213,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
       detail::fail(op, "pos_weight {} must broadcast to the logits' shape {}", weight.shape(),
                    logits.shape());
     }
+    detail::require_none(op, logical_not(weight >= 0), "a pos_weight is negative or NaN");
     const Tensor yes = weight * target;
     const Tensor no = 1 - target;
     slope = where(positive, no, -yes);

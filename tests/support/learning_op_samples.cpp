@@ -64,8 +64,8 @@ OpSamples loss_samples() {
     };
   };
   const auto with_pos_weight = [](Tensor x, Tensor t, Tensor weight) {
-    return binary_cross_entropy_with_logits(x, t,
-                                            {.reduction = Reduction::none, .pos_weight = weight});
+    return binary_cross_entropy_with_logits(
+        x, t, {.reduction = Reduction::none, .pos_weight = weight + 2});
   };
   const auto drawn = [](Tensor x) { return take_along_axis(x, Generator(1).categorical(x, 2), 1); };
   const std::vector<Tensor> pair = random_inputs_of({{3, 5}, {3, 5}});

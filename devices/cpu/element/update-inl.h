@@ -54,9 +54,11 @@ void update_vectors(const kernels::Update& shared, const kernels::UpdateItem& it
     const auto parameter = lanes.load(d, parameters + i);
     auto step = lanes.load(d, gradients + i);
     if (rule == Rule::average) {
-      const auto gap = hn::Sub(parameter, step);
-      const auto moved = hn::Sub(parameter, hn::Mul(rate, gap));
-      lanes.store(hn::IfThenElse(hn::IsFinite(gap), moved, step), d, updated + i);
+      const auto error = lanes.load(d, firsts + i);
+      const auto move = hn::Add(error, hn::Mul(rate, hn::Sub(hn::Sub(parameter, step), error)));
+      const auto moved = hn::Sub(parameter, move);
+      keep_first(hn::IfThenElseZero(hn::IsFinite(move), hn::Sub(move, hn::Sub(parameter, moved))));
+      lanes.store(hn::IfThenElse(hn::IsFinite(move), moved, step), d, updated + i);
       return false;
     }
     if (has_l2) step = hn::Add(step, hn::Mul(l2, parameter));

@@ -64,8 +64,10 @@ template <class T>
 SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradient, T& first,
                           T& second) {
   if (c.rule == kernels::UpdateRule::average) {
-    const T gap = parameter - gradient;
-    return std::isfinite(gap) ? parameter - c.rate * gap : gradient;
+    const T step = first + c.rate * (parameter - gradient - first);
+    const T moved = parameter - step;
+    first = std::isfinite(step) ? step - (parameter - moved) : T{0};
+    return std::isfinite(step) ? moved : gradient;
   }
   const T g = c.l2 == 0 ? gradient : gradient + c.l2 * parameter;
   T direction = g;
@@ -88,7 +90,7 @@ SPOOL_HD T update_element(const UpdateCoefficients<T>& c, T parameter, T gradien
     }
     if (is_tf && c.has_first) {
       first = c.momentum * first + c.rate * direction;
-      return parameter - first;
+      return parameter - (c.decay == 0 ? first : first + c.decay * parameter);
     }
     if (!is_adam && c.has_first) direction = first = c.momentum * first + direction;
   }

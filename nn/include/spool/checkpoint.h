@@ -20,7 +20,8 @@ struct CheckpointOptions {
   std::optional<Metrics> metrics = {};
   /// Whatever else must not change when the run resumes, such as flags.
   std::map<std::string, std::string> settings = {};
-  /// Loads even if settings have changed, and keeps the new ones.
+  /// Loads even if settings have changed, and keeps the new ones. An average or an L-BFGS that the
+  /// file lacks starts afresh.
   bool allow_new_settings = false;
   /// Their values, their counts of updates, and their settings.
   std::vector<WeightAverage> averages = {};

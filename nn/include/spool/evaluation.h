@@ -5,13 +5,29 @@
 
 #include <spool/tensor.h>
 
+#include <memory>
 #include <optional>
 
 namespace SPOOL_API spool {
 
+namespace detail {
+
+struct TallyState;
+
+/// What a measure has gathered. A copy has a state of its own.
+struct Tally {
+  Tally();
+  Tally(const Tally& other);
+  Tally& operator=(const Tally& other);
+
+  std::shared_ptr<TallyState> state;
+};
+
+}  // namespace detail
+
 struct AccuracyOptions {
   detail::NamedFields named = {};
-  /// A sample is correct if its label is among this many highest scores.
+  /// A sample is correct if its label is among this many highest scores. A ConfusionMatrix needs 1.
   int64_t top_k = 1;
   /// Samples with this label do not count.
   std::optional<int64_t> ignore_index = {};
@@ -23,34 +39,28 @@ class Accuracy {
  public:
   explicit Accuracy(const AccuracyOptions& options = {});
 
-  /// `labels` are integers or bool, of any shape. `scores` have a class axis besides, and of equal
-  /// ones the lower class wins. Or they are the guessed classes, shaped like the labels. It does
-  /// not wait for a GPU, which refuses a bad value when one is next read back.
+  /// `labels` are whole numbers or bool, of any shape. `scores` have a class axis besides, and of
+  /// equal ones the lower class wins. Or they are the guessed classes, shaped like the labels. It
+  /// does not wait for a GPU, which refuses a bad value when one is next read back. A refused batch
+  /// adds nothing.
   void add(const Tensor& scores, const Tensor& labels);
 
   /// `correct()` over `count()`. Refused while no sample has counted.
   double value() const;
-  int64_t correct() const { return correct_.item<int64_t>(); }
-  int64_t count() const { return count_.item<int64_t>(); }
+  int64_t correct() const;
+  int64_t count() const;
 
  private:
   AccuracyOptions options_;
-  Tensor correct_;
-  Tensor count_;
-};
-
-struct ConfusionOptions {
-  detail::NamedFields named = {};
-  std::optional<int64_t> ignore_index = {};
-  int64_t class_axis = -1;
+  detail::Tally tally_;
 };
 
 /// Counts how often each class was taken for each other.
 class ConfusionMatrix {
  public:
-  explicit ConfusionMatrix(int64_t classes, const ConfusionOptions& options = {});
+  explicit ConfusionMatrix(int64_t classes, const AccuracyOptions& options = {});
   /// Carries on from what `counts` gave, such as its sum over several processes.
-  explicit ConfusionMatrix(const Tensor& counts, const ConfusionOptions& options = {});
+  explicit ConfusionMatrix(const Tensor& counts, const AccuracyOptions& options = {});
 
   /// As Accuracy's.
   void add(const Tensor& scores, const Tensor& labels);
@@ -61,8 +71,9 @@ class ConfusionMatrix {
   double accuracy() const;
 
  private:
-  ConfusionOptions options_;
-  Tensor counts_;
+  AccuracyOptions options_;
+  int64_t classes_;
+  detail::Tally tally_;
 };
 
 struct RocAucOptions {
@@ -86,7 +97,7 @@ class RocAuc {
 
  private:
   RocAucOptions options_;
-  std::array<std::vector<double>, 2> scores_;  ///< By label.
+  detail::Tally tally_;
 };
 
 }  // namespace spool

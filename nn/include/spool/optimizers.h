@@ -36,8 +36,8 @@ class Optimizer {
   void step(const Gradients& gradients);
 
   /// Gives `parameters` the settings that `options` names. Groups may overlap; where two name the
-  /// same setting, the later one holds. None may be empty. A parameter that `store.trainable` left
-  /// out for being frozen needs a group before its first step.
+  /// same setting, the later one holds. None may be empty. A group also holds the parameters that
+  /// `store.trainable` left out for being frozen.
   void add_group(const detail::Trainable& parameters, const GroupOptions& options);
 
   /// How many steps have been taken, which is the schedule's position.
@@ -109,9 +109,11 @@ class AdamW : public Optimizer {
 /// Whose arithmetic RMSprop follows.
 enum class RMSpropStyle : uint8_t {
   pytorch,
-  /// `eps` is inside the root, and the momentum gathers steps that include the learning rate.
+  /// `eps` is inside the root, the momentum gathers steps that include the learning rate, and
+  /// weight decay is decoupled, as AdamW's.
   keras,
-  /// The same with a mean square that starts at 1, as in TensorFlow 1 and timm's RMSpropTF.
+  /// The same with an L2 penalty and a mean square that starts at 1, as in TensorFlow 1 and timm's
+  /// RMSpropTF.
   tensorflow,
 };
 

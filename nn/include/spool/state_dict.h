@@ -7,21 +7,7 @@
 
 namespace SPOOL_API spool {
 
-/// A prefix picks whole segments of a name. One that picks nothing is refused, and so are two
-/// tensors that would get the same name.
-struct StateDictOptions {
-  detail::NamedFields named = {};
-  /// Prefixes to pass over in both the file and the store, such as a head that is being replaced.
-  /// They apply after `rename`.
-  std::vector<std::string> skip = {};
-  /// Reads only what the file has under `from`, and assigns only what the store has under `into`.
-  /// The names in `skip` and `rename` start below these.
-  std::string from = {};
-  std::string into = {};
-  /// The file's prefixes, and the store's for them: {{"fc", "head"}}. A pair that starts with dots
-  /// is for the ends of names: {{".gamma", ".weight"}}. The longest match at each end applies.
-  std::map<std::string, std::string> rename = {};
-};
+using StateDictOptions = LoadOptions;
 
 /// Assigns every entry, or else none: the error lists each name that is missing or unexpected, and
 /// each shape that differs. The file is in PyTorch's layout unless it records Spool's. Floats are

@@ -134,14 +134,22 @@ struct StoreOptions {
   Precision precision = Precision::f32;
 };
 
+/// A prefix picks whole segments of a name. One that picks nothing is refused, and so are two
+/// tensors that would get the same name.
 struct LoadOptions {
   detail::NamedFields named = {};
-  /// As in StateDictOptions.
+  /// Prefixes to pass over in both the file and the store, such as a head that is being replaced.
+  /// They apply after `rename`, and must leave something to load.
   std::vector<std::string> skip = {};
+  /// Reads only what the file has under `from`, and assigns only what the store has under `into`.
+  /// The names in `skip` and `rename` start below these.
   std::string from = {};
   std::string into = {};
+  /// The file's prefixes, and the store's for them: {{"fc", "head"}}. A pair that starts with dots
+  /// is for the ends of names: {{".gamma", ".weight"}}. The longest match at each end applies.
   std::map<std::string, std::string> rename = {};
-  /// Converts floats of any width to the store's dtype.
+  /// Converts floats of any width to the store's dtype, as a state dict's always are. A value too
+  /// large for it is refused.
   bool cast = false;
 };
 
@@ -156,8 +164,6 @@ class ParameterStore {
     Role role = Role::plain;
     bool trainable = true;
     bool frozen = false;
-    /// Whether `freeze` marks it. A BatchNorm with nothing to train is frozen by its running mean.
-    bool freezable = trainable;
   };
 
   ParameterStore() : ParameterStore(StoreOptions{}) {}

@@ -16,10 +16,11 @@ struct CrossEntropyOptions {
   /// The target becomes (1 - label_smoothing) * target + label_smoothing / classes.
   double label_smoothing = 0;
   /// [classes], which scale each class's term. As in PyTorch, the mean then divides by the sum of
-  /// the labels' weights, but for probabilities by the number of samples.
+  /// the labels' weights, but for probabilities by the number of samples. None may be negative or
+  /// NaN.
   Tensor class_weights = {};
   /// A sample with this label has a loss and a gradient of 0, whatever its logits, and the mean
-  /// leaves it out. If all are ignored or have weight 0, the mean is 0, where PyTorch gives NaN.
+  /// leaves it out. If no sample counts or has weight, the mean is 0, where PyTorch gives NaN.
   std::optional<int64_t> ignore_index = {};
   /// -1 for channels-last, 1 for NCHW.
   int64_t class_axis = -1;
@@ -35,7 +36,7 @@ struct LossOptions {
   detail::NamedFields named = {};
   Reduction reduction = Reduction::mean;
   /// For the binary cross-entropy only: it scales the positive class's term, and not the divisor of
-  /// the mean. It must broadcast to the logits' shape.
+  /// the mean. It must broadcast to the logits' shape, and not be negative or NaN.
   Tensor pos_weight = {};
 };
 

@@ -204,6 +204,18 @@ TEST_CASE("a store loads its own layout in part, renamed or cast, only when it i
   CHECK(has_same_bits(square.weight().value(), values.at("text.1.weight")));
 }
 
+TEST_CASE("a load that would overflow, or skip everything, is refused") {
+  ParameterStore store = new_store();
+  const Parameter w = store.root().parameter("w", 2, Init::constant(1));
+  CHECK_REFUSED(store.load({{"w", tensor({1.0, 1e300})}}, {.cast = true}), "'w'",
+                "too large for f32");
+  CHECK_REFUSED(store.load(store.values(), {.skip = {"w"}}), "skip", "no tensor");
+  const auto [parameter, role, trainable, frozen] = store.entries().front();
+  CHECK(has_values(parameter.value(), {1, 1}));
+  store.load({{"w", tensor<double>({-INFINITY, 1e-300})}}, {.cast = true});
+  CHECK(has_same_bits(w.value(), tensor<float>({-INFINITY, 0})));
+}
+
 /// No shape of it shows its layout.
 ParameterStore square_model(uint64_t seed) {
   const ParameterStore store = new_store(seed);

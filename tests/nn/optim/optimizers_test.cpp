@@ -107,17 +107,66 @@ TEST_CASE("a checkpoint knows each parameter's combined settings") {
   CHECK_REFUSED(load_checkpoint(folder / "run", problem.store, grouped(problem.a)), "group_of/a");
 }
 
-TEST_CASE("a group by a test remembers the frozen parameters that it would have held") {
+TEST_CASE("a group holds the frozen parameters that it picks, among overlaps too") {
+  ParameterStore store = new_store();
+  for (const char* name : {"body.weight", "body.bias", "head.bias"}) {
+    store.root().parameter(name, 1, Init::constant(1));
+  }
+  AdamW optimizer({.learning_rate = 1, .weight_decay = 0.5});
+  store.freeze();
+  const auto is_bias = [](const Parameter& p) { return p.name().ends_with(".bias"); };
+  optimizer.add_group(store.trainable_if(is_bias), {.weight_decay = 0});
+  store.unfreeze();
+  optimizer.add_group(store.trainable("body"), {.learning_rate = 0.1});
+  Gradients gradients;
+  for (const Parameter& p : store.trainable()) gradients.set(p, zeros_like(p.value()));
+  optimizer.step(gradients);
+  for (const auto& [name, x] : store.values()) {
+    CHECK(has_values(x, {name == "body.weight" ? 0.95 : 1}));
+  }
+  CHECK_REFUSED(store.trainable_if(nullptr), "empty");
+}
+
+TEST_CASE("a checkpoint of format 2 resumes although its group lacks a frozen parameter") {
+  const TemporaryFolder folder;
   Problem problem;
   problem.store.freeze("b");
-  SGD optimizer;
-  SGD other;
-  optimizer.add_group(problem.store.trainable_if([](const Parameter&) { return true; }), {});
-  other.add_group(problem.store.trainable_if([&](const auto& p) { return p == problem.a; }), {});
-  problem.store.unfreeze();
-  CHECK_REFUSED(optimizer.step(problem.gradients(0)), "b: ", "add_group");
-  other.step(problem.gradients(0));
-  CHECK_REFUSED(problem.store.trainable_if(nullptr), "empty");
+  const auto grouped = [&](const auto& parameters, double rate) {
+    SGD optimizer;
+    optimizer.add_group(parameters, {.learning_rate = rate});
+    return CheckpointOptions{.optimizers = {optimizer}};
+  };
+  CheckpointOptions saved = grouped(std::vector{problem.a}, 0.5);
+  saved.optimizers[0].step(problem.gradients(0));
+  save_checkpoint(folder / "run", problem.store, saved);
+  SafetensorsContents file = load_safetensors_with_metadata(folder / "run");
+  file.metadata["spool_checkpoint"] = "2";
+  save_safetensors(folder / "run", file.tensors, file.metadata);
+  const CheckpointOptions resumed = grouped(problem.store.trainable(), 0.5);
+  load_checkpoint(folder / "run", problem.store, resumed);
+  CHECK(resumed.optimizers[0].steps() == 1);
+  CHECK_REFUSED(
+      load_checkpoint(folder / "run", problem.store, grouped(problem.store.trainable(), 1)),
+      "group/1/learning_rate");
+}
+
+TEST_CASE("Keras's RMSprop decouples its weight decay") {
+  for (const auto& [momentum, expected] : {std::pair{0.0, 1.0704386}, {0.5, 1.1054630}}) {
+    const ParameterStore store = new_store();
+    const Parameter w = store.root().parameter("w", 1, Init::constant(1));
+    RMSprop optimizer({.learning_rate = 0.01,
+                       .weight_decay = 0.1,
+                       .momentum = momentum,
+                       .alpha = 0.9,
+                       .eps = 1e-7,
+                       .style = RMSpropStyle::keras});
+    Gradients gradients;
+    gradients.set(w, full_like(w.value(), -0.01));
+    optimizer.step(gradients);
+    optimizer.step(gradients);
+    with_portable_kernels([&] { optimizer.step(gradients); });
+    CHECK(has_values(w.value(), {expected}));
+  }
 }
 
 TEST_CASE("RMSprop in their styles matches TensorFlow and Keras while the rate changes") {
@@ -310,12 +359,12 @@ TEST_CASE("an empty group, and a step without a gradient, are refused") {
   Problem problem;
   Adam optimizer;
   problem.store.freeze();
-  CHECK_REFUSED(optimizer.add_group(problem.store.trainable("b"), {}), "empty", "frozen");
+  CHECK_REFUSED(optimizer.add_group({}, {}), "empty");
   CHECK_REFUSED(optimizer.step(problem.gradients(0)), "no parameter has a gradient");
   CHECK(optimizer.steps() == 0);
 }
 
-TEST_CASE("a step is refused on a frozen parameter, and on one that missed its group by that") {
+TEST_CASE("a step is refused on a frozen parameter, which its group still holds") {
   Problem problem;
   SGD optimizer;
   const Gradients stale = problem.gradients(0);
@@ -324,8 +373,6 @@ TEST_CASE("a step is refused on a frozen parameter, and on one that missed its g
   optimizer.add_group(problem.store.trainable(), {.learning_rate = 0});
   optimizer.step(problem.gradients(0));
   problem.store.unfreeze();
-  CHECK_REFUSED(optimizer.step(problem.gradients(0)), "b: ", "add_group");
-  optimizer.add_group({problem.b}, {.learning_rate = 0});
   optimizer.step(problem.gradients(0));
   CHECK(have_same_bits(problem.store.values(), Problem().store.values()));
 }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <latch>
 #include <thread>
 
 #include "tests/nn/fixtures.h"
@@ -155,6 +156,98 @@ TEST_CASE("a weight average resumes to the bit, eager or compiled") {
   CHECK_REFUSED(save_checkpoint(folder / "run", new_store(), {.averages = {other.average}}),
                 "another store");
   CHECK_REFUSED(WeightAverage(other.store, {.decay = 2}), "decay is 2");
+}
+
+TEST_CASE("whatever a loan would undo or spoil is refused, on any thread") {
+  const TemporaryFolder folder;
+  AveragedRun run;
+  run.steps(3);
+  save_checkpoint(folder / "run", run.store, run.parts);
+  const TensorMap own = run.store.values();
+  WeightAverage other(run.store);
+  LBFGS lbfgs;
+  const auto loss = [&] { return mean(run.net(run.x, Mode::eval)); };
+  const auto meddle = [&] {
+    CHECK_REFUSED(other.with_weights([] {}), "outside with_weights");
+    CHECK_REFUSED(other.update(), "outside with_weights");
+    CHECK(have_same_bits(other.values(), own));
+    CHECK_REFUSED(lbfgs.step(run.store.trainable(), loss), "LBFGS", "outside with_weights");
+    CHECK_REFUSED(run.store.load(own), "outside with_weights");
+    CHECK_REFUSED(load_checkpoint(folder / "run", run.store), "outside with_weights");
+    CHECK_REFUSED(save_checkpoint(folder / "run", run.store, {.optimizers = {run.optimizer}}),
+                  "outside with_weights");
+    save_checkpoint(folder / "deployed", run.store);
+    Tape tape(run.store.trainable());
+    CHECK_REFUSED(run.optimizer.step(tape.gradient(loss())), "SGD", "outside with_weights");
+  };
+  run.average.with_weights([&] { std::thread(meddle).join(); });
+  CHECK(have_same_bits(run.store.values(), own));
+  CHECK(run.optimizer.steps() == 3);
+  other.with_weights([&] { CHECK(have_same_bits(run.store.values(), own)); });
+  load_checkpoint(folder / "deployed", run.store);
+  CHECK(have_same_bits(run.store.values(), run.average.values()));
+}
+
+TEST_CASE("a loan that begins during a step of L-BFGS ends it, and keeps no trial weights") {
+  const ParameterStore store = new_store();
+  const Parameter w = store.root().parameter("w", 1, Init::constant(3));
+  const WeightAverage average(store);
+  std::latch lent(1);
+  std::latch ended(1);
+  std::thread borrower;
+  int calls = 0;
+  const auto loss = [&] {
+    const Tensor value = sum(square(w.value()));
+    if (++calls != 2) return value;
+    borrower = std::thread([&] { average.with_weights([&] { lent.count_down(), ended.wait(); }); });
+    lent.wait();
+    return value;
+  };
+  CHECK_REFUSED(LBFGS().step({w}, loss), "outside with_weights");
+  ended.count_down();
+  borrower.join();
+  CHECK(has_values(w.value(), {3}));
+}
+
+TEST_CASE("with_weights drops changes to statistics that it does not average, but not draws") {
+  AveragedRun run{{.statistics = false}};
+  run.steps(2);
+  const TensorMap own = run.store.values();
+  run.average.with_weights([&] { run.net(run.x, Mode::train); });
+  for (const auto& [name, x] : run.store.values()) {
+    CHECK(bool(has_same_bits(x, own.at(name))) == !name.starts_with("dropout"));
+  }
+}
+
+TEST_CASE("a slow average gathers moves that are too small for f32") {
+  const ParameterStore store = new_store();
+  const Parameter w = store.root().parameter("w", 1, Init::constant(1));
+  WeightAverage average(store, {.decay = 0.9999});
+  average.update();
+  w.assign(on_device(tensor({1.0005F})));
+  for (int i = 0; i < 2000; ++i) average.update();
+  const double exact = 1 + (double{1.0005F} - 1) * (1 - std::pow(0.9999, 2000));
+  CHECK(average.values().at("w").item<float>() == static_cast<float>(exact));
+}
+
+TEST_CASE("an average or L-BFGS joins a saved run afresh, if new settings are allowed") {
+  const TemporaryFolder folder;
+  AveragedRun saved;
+  saved.steps(1);
+  save_checkpoint(folder / "run", saved.store, {.optimizers = {saved.optimizer}});
+  AveragedRun run;
+  run.steps(2);
+  LBFGS lbfgs({.max_iterations = 1});
+  lbfgs.step(run.store.trainable(), [&] { return mean(square(run.net(run.x, Mode::eval))); });
+  run.parts.lbfgs = lbfgs;
+  CHECK_REFUSED(load_checkpoint(folder / "run", run.store, run.parts), "no 'average/0/'",
+                "no 'lbfgs/'", "allow_new_settings");
+  CHECK(lbfgs.iterations() == 1);
+  run.parts.allow_new_settings = true;
+  load_checkpoint(folder / "run", run.store, run.parts);
+  CHECK(have_same_bits(run.average.values(), saved.store.values()));
+  CHECK(run.average.updates() == 0);
+  CHECK(lbfgs.iterations() == 0);
 }
 
 }  // namespace

@@ -130,5 +130,86 @@ TEST_CASE("a refused batch adds nothing") {
   CHECK_REFUSED(auc.value(), "both classes", "1 samples of label 0 and 0 of label 1");
 }
 
+TEST_CASE("a batch that a device refuses late adds nothing either") {
+  const Tensor good = scores_of({1, 0, 0, 1}, {2, 2});
+  const Tensor labels = labels_of({0, 1});
+  Accuracy accuracy;
+  ConfusionMatrix confusion(2);
+  accuracy.add(good, labels);
+  confusion.add(good, labels);
+  const auto refuse = [](auto& measure, const Tensor& scores, const Tensor& truth,
+                         const char* why) {
+    CHECK_REFUSED((measure.add(scores, truth), synchronize(device_under_test())), why);
+  };
+  for (const auto& [scores, truth, why] :
+       {std::tuple{scores_of({1, 0, NAN, 0}, {2, 2}), labels, "NaN"},
+        {good, labels_of({0, 7}), "label 7"},
+        {good, labels_of({0, -1}), "label -1"},
+        {good, scores_of({0, 0.5F}, {2}), "whole"},
+        {good, scores_of({0, NAN}, {2}), "label"},
+        {labels_of({0, -1}), labels, "guess -1"}}) {
+    refuse(accuracy, scores, truth, why);
+    refuse(confusion, scores, truth, why);
+  }
+  CHECK(accuracy.count() == 2);
+  CHECK(accuracy.correct() == 2);
+  CHECK(has_values(confusion.counts(), {1, 0, 0, 1}));
+}
+
+TEST_CASE("a measure counts once under recompute, and keeps its batches when vmap is refused") {
+  const Tensor labels = scores_of({0, 1}, {2});
+  Accuracy accuracy;
+  ConfusionMatrix confusion(2);
+  RocAuc auc;
+  auc.add(scores_of({5}, {1}), labels_of({0}));
+  Tape tape;
+  const Tensor x = tape.watch(scores_of({1, 2}, {2}));
+  const Function f = recompute([&](const Tensor& logits) {
+    accuracy.add(logits > 0, labels);
+    confusion.add(logits > 0, labels);
+    auc.add(logits, labels);
+    return logits * logits;
+  });
+  tape.gradient(sum(f(x)));
+  CHECK(auc.value() == 0.5);
+
+  const auto mapped = [&](const std::function<void(const Tensor&)>& use) {
+    vmap([&](const Tensor& row) { return use(row), row; })(scores_of({1, 2, 3, 4}, {2, 2}));
+  };
+  CHECK_REFUSED(mapped([&](const Tensor& row) { accuracy.add(row > 0, labels); }), "vmap");
+  CHECK_REFUSED(mapped([&](const Tensor& row) { confusion.add(row > 0, labels); }), "vmap");
+  CHECK(accuracy.count() == 2);
+  CHECK(accuracy.correct() == 1);
+  CHECK(has_values(confusion.counts(), {0, 1, 0, 1}));
+
+  Metrics metrics;
+  CHECK_REFUSED(mapped([&](const Tensor& row) { metrics.record("loss", 0, sum(row)); }), "vmap");
+  metrics.record("loss", 1, 2.0);
+  CHECK(metrics.at("loss") == std::map<int64_t, double>{{1, 2}});
+
+  ParameterStore store = new_store();
+  const Parameter a = store.root().parameter("a", 2, Init::constant(7));
+  store.root().parameter("b", 2, Init::constant(7));
+  CHECK_REFUSED(mapped([&](const Tensor& row) { store.load({{"a", labels}, {"b", row}}); }),
+                "vmap");
+  CHECK(has_values(a.value(), {7, 7}));
+}
+
+TEST_CASE("a confusion matrix adds in place, and leaves the counts that it gave as they were") {
+  const Tensor labels = tensor<int64_t>({0, 1});
+  ConfusionMatrix confusion(100);
+  const Tensor before = confusion.counts();
+  confusion.add(labels, labels);
+  Tensor after = confusion.counts();
+  const int64_t* cells = after.values<int64_t>().data();
+  after = {};
+  confusion.add(labels, labels * 0);
+  after = confusion.counts();
+  CHECK(after.values<int64_t>().data() == cells);
+  CHECK(sum(before).item() == 0);
+  CHECK(ConfusionMatrix(after).accuracy() == 0.75);
+  CHECK_REFUSED(ConfusionMatrix(3, {.top_k = 2}), "top_k");
+}
+
 }  // namespace
 }  // namespace spool::testing::evaluation

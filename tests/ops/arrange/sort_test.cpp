@@ -40,13 +40,24 @@ TEST_CASE("top_k is the start of a stable sort, at every length of run and merge
       const Tensor x = placed(where(whole > 38, NAN, whole));
       const bool largest = (dtype == DType::f32) == (length % 3 == 0);
       const Tensor order = plain_order(x, length, largest);
-      for (const int64_t k : std::vector<int64_t>{0, 1, 2, 5, 128, 129, 300, length - 1, length}) {
+      for (const int64_t k :
+           std::vector<int64_t>{0, 1, 2, 5, 9, 17, 128, 129, 300, length - 1, length}) {
         if (k > length) continue;
         INFO(k, " of ", length);
         const auto [values, indices] = top_k(x, k, 1, {.largest = largest});
         CHECK(is_close(indices, slice(order, {0, 0}, {2, k})));
         CHECK(has_same_bits(values, take_along_axis(x, indices, 1)));
       }
+    }
+  }
+}
+
+TEST_CASE("top_k of a long rising line finds its ends, across runs and passes") {
+  const Tensor x = placed(reshape(floor(arange(33000, {.dtype = DType::f32}) / 3), {1, 33000, 1}));
+  for (const bool largest : {true, false}) {
+    const Tensor order = plain_order(x, 128, largest);
+    for (const int64_t k : {50, 128}) {
+      CHECK(is_close(top_k(x, k, 1, {.largest = largest}).indices, slice(order, {0, 0}, {1, k})));
     }
   }
 }

@@ -97,6 +97,25 @@ TEST_CASE("a class of weight 0 adds nothing, even with a logit of -inf") {
   }
 }
 
+TEST_CASE("a weight that is negative or NaN is refused") {
+  const Tensor logits = placed_floats({0, 0}, {1, 2});
+  const Tensor label = placed(tensor<int64_t>({0}));
+  for (const float bad : {-1.0F, NAN}) {
+    const Tensor weights = placed_floats({1, bad}, {2});
+    CHECK_REFUSED(cross_entropy(logits, label, {.class_weights = weights}).item(), "class_weights",
+                  "negative or NaN");
+    CHECK_REFUSED(binary_cross_entropy_with_logits(logits, logits, {.pos_weight = weights}).item(),
+                  "pos_weight", "negative or NaN");
+  }
+}
+
+TEST_CASE("an empty batch has a mean loss of 0 where samples may count for nothing") {
+  const Tensor logits = placed(zeros({0, 2}));
+  const Tensor labels = placed(zeros({0}, {.dtype = DType::i64}));
+  CHECK(cross_entropy(logits, labels, {.ignore_index = 9}).item() == 0);
+  CHECK(cross_entropy(logits, labels, {.class_weights = placed(ones({2}))}).item() == 0);
+}
+
 TEST_CASE("pos_weight keeps huge logits stable") {
   const Tensor logits = placed_floats({-1000, 0, 1000, INFINITY, -INFINITY}, {5});
   const Tensor target = placed_floats({1, 1, 0.25, 1, 0}, {5});
