@@ -150,10 +150,10 @@ SWEEP(cross_entropy(cube(a), cube(a), {.reduction = reduction(a), .label_smoothi
 SWEEP(cross_entropy(cube(a), labels(a),
                     {.reduction = reduction(a),
                      .label_smoothing = a.setting(0.1),
-                     .class_weights = a.bias({4}),
+                     .class_weights = abs(a.bias({4})),
                      .ignore_index = a.integer(1),
                      .class_axis = a.axis(-1)}))
-SWEEP(binary_cross_entropy_with_logits(cube(a), cube(a), {.pos_weight = a.bias({4})}))
+SWEEP(binary_cross_entropy_with_logits(cube(a), cube(a), {.pos_weight = abs(a.bias({4}))}))
 SWEEP(mse_loss(cube(a), cube(a), {.reduction = reduction(a)}))
 SWEEP(l1_loss(cube(a), cube(a), {.reduction = reduction(a)}))
 SWEEP(huber_loss(cube(a), cube(a), {.reduction = reduction(a), .delta = a.setting(1)}))
