@@ -21,7 +21,7 @@ OpSample recurrence_sample(const std::string& label, const detail::RecurrenceOpt
   }
   if (is_padded) inputs.push_back(tensor<int64_t>({2, 3, 0}));
   const auto run = [=](const std::vector<Tensor>& in) {
-    const Tensor lengths = is_padded ? in.back() : Tensor();
+    const Tensor lengths = is_padded ? in[6] : Tensor();
     return detail::recurrence({in[0], in[1], in[2], in[3], in[4], in[5]}, lengths, options);
   };
   return {label, run, inputs};
