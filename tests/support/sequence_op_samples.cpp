@@ -19,9 +19,9 @@ OpSample recurrence_sample(const std::string& label, const detail::RecurrenceOpt
                              Shape{2, gates}, Shape{2, gates}, Shape(gates), Shape(gates)}) {
     inputs.push_back(random_tensor(shape, inputs.size() + 1, DType::f64));
   }
-  if (is_padded) inputs.push_back(tensor<int64_t>({2, 3, 0}));
   const auto run = [=](const std::vector<Tensor>& in) {
-    const Tensor lengths = is_padded ? in[6] : Tensor();
+    const Tensor places = arange(3, {.dtype = DType::i64, .device = in[0].device()});
+    const Tensor lengths = is_padded ? where(places < 2, places + 2, 0) : Tensor();
     return detail::recurrence({in[0], in[1], in[2], in[3], in[4], in[5]}, lengths, options);
   };
   return {label, run, inputs};
@@ -44,7 +44,9 @@ OpSamples attention_op_samples() {
   const auto values = [](const Shape& shape, uint64_t seed) {
     return random_tensor(shape, seed, DType::f64);
   };
-  const auto padded = [](Tensor q, Tensor k, Tensor v, Tensor padding) {
+  const auto padded = [](Tensor q, Tensor k, Tensor v) {
+    const Tensor places = reshape(arange(6, {.device = q.device()}), {2, 3});
+    const Tensor padding = logical_or(equal(places, 1), places >= 3);
     return scaled_dot_product_attention(q, k, v, {.key_is_padding = padding, .heads = 2});
   };
   const auto biased = [](Tensor q, Tensor kv, Tensor bias) {
@@ -58,8 +60,7 @@ OpSamples attention_op_samples() {
   return {
       {"attention with padding",
        padded,
-       {values({2, 2, 4}, 1), values({2, 3, 4}, 2), values({2, 3, 2}, 3),
-        tensor<bool>({false, true, false, true, true, true}, {2, 3})}},
+       {values({2, 2, 4}, 1), values({2, 3, 4}, 2), values({2, 3, 2}, 3)}},
       {"attention with no mask",
        [](Tensor q, Tensor kv) { return scaled_dot_product_attention(q, kv, kv, {.heads = 2}); },
        {values({2, 2, 4}, 1), values({2, 3, 4}, 2)}},

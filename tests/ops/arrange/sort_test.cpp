@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <list>
 #include <numeric>
 
 #include "tests/ops/decomposition.h"
@@ -10,7 +11,7 @@
 namespace spool::testing::sorting {
 namespace {
 
-/// The first `count` positions along the middle axis, by std::stable_sort.
+/// The first `count` positions along the middle axis, by std::list's stable sort.
 Tensor plain_order(const Tensor& x, int64_t count, bool descending) {
   const std::vector<double> values = x.to_vector<double>();
   const int64_t length = x.dim(1);
@@ -18,15 +19,15 @@ Tensor plain_order(const Tensor& x, int64_t count, bool descending) {
   std::vector<int64_t> result(x.dim(0) * count * inner);
   for (int64_t line = 0; line < x.dim(0) * inner; ++line) {
     const double* first = values.data() + line / inner * length * inner + line % inner;
-    std::vector<int64_t> order(length);
+    std::list<int64_t> order(length);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int64_t i, int64_t j) {
+    order.sort([&](int64_t i, int64_t j) {
       const double a = first[(descending ? j : i) * inner];
       const double b = first[(descending ? i : j) * inner];
       return a < b || (std::isnan(b) && !std::isnan(a));
     });
-    for (int64_t i = 0; i < count; ++i) {
-      result[(line / inner * count + i) * inner + line % inner] = order[i];
+    for (int64_t i = 0; i < count; ++i, order.pop_front()) {
+      result[(line / inner * count + i) * inner + line % inner] = order.front();
     }
   }
   return tensor(result, {x.dim(0), count, inner});
