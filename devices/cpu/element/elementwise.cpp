@@ -13,9 +13,6 @@ const NumberRoutines* number_routines(DType dtype) {
   return routines && detail::is_number(dtype) ? routines->of_number(dtype) : nullptr;
 }
 
-/// These kernels fetch ahead so well that streaming pays only from 40 MiB on.
-bool streams_elements(int64_t bytes) { return outgrows_cache(bytes / 5 * 3); }
-
 kernels::Path run_map(ElementRoutines::Map routine, int64_t cost, const kernels::Cast& map) {
   if (!routine) return kernels::declined;
   if (Upcoming* upcoming = Upcoming::of_this_thread(); upcoming && cost > 1) {
@@ -31,7 +28,7 @@ kernels::Path run_map(ElementRoutines::Map routine, int64_t cost, const kernels:
     return "simd";
   }
   const bool stream =
-      map.x != map.y && streams_elements(map.count * (size_of(map.from) + size_of(map.to)));
+      map.x != map.y && outgrows_cache(map.count * (size_of(map.from) + size_of(map.to)));
   parallel_elements(map.count, cost, stream, [&](int64_t begin, int64_t end) {
     routine(advanced(map.x, begin, map.from), advanced(map.y, begin, map.to), end - begin, stream);
   });
@@ -51,19 +48,9 @@ TileOutput contiguous_output(const WalkTile<operands>& tile, void* y, DType dtyp
   return {advanced(y, tile.index, dtype), tile.rows, tile.count, tile.count, stream};
 }
 
-/// For a Binary or a Select, whose last two operands are `a` and `b`. A result that overwrites one
-/// has just been read into the cache.
-bool streams_result(const auto& kernel, DType result) {
-  const auto& walk = kernel.walk;
-  int64_t bytes = size_of(result);
-  for (const std::size_t from_end : {1, 2}) {
-    const auto repeats = [&](const auto& strides) {
-      return strides[strides.size() - from_end] == 0;
-    };
-    if (std::none_of(walk.strides.begin(), walk.strides.begin() + walk.rank, repeats))
-      bytes += size_of(kernel.dtype);
-  }
-  return kernel.y != kernel.a && kernel.y != kernel.b && streams_elements(walk.count() * bytes);
+/// A result that overwrites an operand has just been read into the cache.
+bool streams_result(int64_t bytes, const void* a, const void* b, const void* y) {
+  return y != a && y != b && outgrows_cache(2 * bytes);
 }
 
 /// Runs a tile of thin rows as a few long ones, by first spelling out what it broadcasts.
@@ -115,7 +102,8 @@ kernels::Path run_tuned(const kernels::Binary& binary) {
   if (!routine) return kernels::declined;
 
   const DType result = traits_of(binary.fn).result(dtype);
-  const bool stream = streams_result(binary, result);
+  const bool stream =
+      streams_result(binary.walk.count() * size_of(result), binary.a, binary.b, binary.y);
   parallel_tiles(binary.walk, 1, stream, [&](const WalkTile<2>& tile) {
     if (tile.count <= thin_side) return zip_thin_tile(*routines, routine, binary, tile, result);
     routine(tile.input(0, binary.a, dtype), tile.input(1, binary.b, dtype),
@@ -130,7 +118,8 @@ kernels::Path run_tuned(const kernels::Select& select) {
   const NumberRoutines* routines = number_routines(dtype);
   if (!routines) return kernels::declined;
 
-  const bool stream = streams_result(select, dtype);
+  const bool stream =
+      streams_result(select.walk.count() * size_of(dtype), select.a, select.b, select.y);
   parallel_tiles(select.walk, 1, stream, [&](const WalkTile<3>& tile) {
     routines->select(tile.input(0, select.condition, DType::boolean),
                      tile.input(1, select.a, dtype), tile.input(2, select.b, dtype),
