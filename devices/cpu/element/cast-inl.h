@@ -55,9 +55,14 @@ void cast_row(const void* x, void* y, int64_t count, bool stream) {
       return converted<To>(load(i, lanes));
     });
   } else {
+    const hn::Rebind<To, Tag<From>> narrow;
+    const bool streams = stream && is_whole_lines(y, count * sizeof(To));
     for_each_vector<From>(count, [&](int64_t i, auto lanes) SPOOL_SIMD_LAMBDA {
-      lanes.store(converted<To>(load(i, lanes)), hn::Rebind<To, Tag<From>>(),
-                  static_cast<To*>(y) + i);
+      const auto v = converted<To>(load(i, lanes));
+      if constexpr (sizeof(To) > 1) {
+        if (streams) return hn::Stream(v, narrow, static_cast<To*>(y) + i);
+      }
+      lanes.store(v, narrow, static_cast<To*>(y) + i);
     });
   }
 }

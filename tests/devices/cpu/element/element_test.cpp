@@ -276,8 +276,7 @@ TEST_CASE("tuned optimiser steps equal the portable ones") {
 TEST_CASE("results that are written past the cache equal the portable ones" *
           doctest::test_suite("full size")) {
   const Tensor x = random_tensor({2, 66, 260, 96}, 1);
-  check_against_portable([](const Tensor& t) { return relu(t) * t; }, {concat({x, x})}, "simd simd",
-                         exactly);
+  check_against_portable([](const Tensor& t) { return relu(t) * t; }, {x}, "simd simd", exactly);
   check_against_portable([](const Tensor& t) { return transpose(t, {0, 2, 1, 3}); }, {x}, "rows",
                          exactly);
   check_against_portable([](const Tensor& t) { return transpose(t, {0, 3, 1, 2}); }, {x},

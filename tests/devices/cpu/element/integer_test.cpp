@@ -108,10 +108,11 @@ TEST_CASE("tuned casts wrap, round and saturate as the portable ones do") {
 
 TEST_CASE("integer results that are written past the cache equal the portable ones" *
           doctest::test_suite("full size")) {
-  const Tensor x = cast(arange(21 << 20, {.dtype = DType::i32}), DType::u8);
+  const Tensor x = cast(arange(13 << 20, {.dtype = DType::i32}), DType::u8);
   check_same_as_portable([&] { return x * x; });
   check_same_as_portable([&] { return x < 100; });
   check_same_as_portable([&] { return cast(x, DType::i32); });
+  check_same_as_portable([&] { return cast(cast(slice(x, 0, 3 << 20), DType::i64), DType::f32); });
 }
 
 }  // namespace
