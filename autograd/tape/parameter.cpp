@@ -36,6 +36,7 @@ void Parameter::assign(Tensor value) const {
     detail::fail(name(), "it is {} and cannot be assigned {}; shape, dtype and device must match",
                  state->value.spec(), value.spec());
   }
+  detail::require_own_value("assign", *state);
   state->set(std::move(value));
 }
 
@@ -46,6 +47,13 @@ void ParameterState::set(Tensor new_value) {
   if (TensorAccess::is_mapped(new_value)) TensorAccess::wait_for(new_value);  // It throws.
   value = detach(std::move(new_value));
   TensorAccess::set_stamp(value, parameter_stamp);
+}
+
+void require_own_value(std::string_view subject, const ParameterState& parameter) {
+  if (!parameter.displaced.defined()) return;
+  fail(subject,
+       "'{}' is lent to a WeightAverage, on this thread or another; do this outside with_weights",
+       parameter.name);
 }
 
 }  // namespace detail

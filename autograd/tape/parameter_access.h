@@ -24,6 +24,9 @@ struct ParameterState {
   void set(Tensor new_value);
 };
 
+/// For whatever would take an average for the weight, or be undone at the end of `with_weights`.
+void require_own_value(std::string_view subject, const ParameterState& parameter);
+
 struct ParameterAccess {
   static const std::shared_ptr<ParameterState>& state(const Parameter& parameter) {
     return parameter.state_;

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "autograd/tape/parameter_access.h"
-#include "core/fail.h"
 #include "core/fork_safe_mutex.h"
 #include "core/function_ref.h"
 #include "io/origin.h"
@@ -55,14 +54,6 @@ auto as_layer(const Scope& scope, const auto& action, const auto&... arguments) 
 /// An infinity may be meant where no optimiser put it, as in a mask.
 inline Savable savable_values(const ParameterStore::Entry& entry) {
   return entry.trainable && !entry.frozen ? Savable::finite : Savable::no_nan;
-}
-
-/// For whatever would take an average for the weight, or be undone at the end of `with_weights`.
-inline void require_own_value(std::string_view subject, const ParameterState& parameter) {
-  if (!parameter.displaced.defined()) return;
-  fail(subject,
-       "'{}' is lent to a WeightAverage, on this thread or another; do this outside with_weights",
-       parameter.name);
 }
 
 inline Tensor own_value(std::string_view subject, const Parameter& parameter) {

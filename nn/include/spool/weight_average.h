@@ -36,9 +36,9 @@ class WeightAverage {
   TensorMap values() const;
 
   /// Returns `fn()`, during which the store holds the averages, for every thread. Then the entries
-  /// get their own values back, also if `fn` throws, and what it assigned to them is dropped; only
-  /// generators go on. Meanwhile steps, loads, updates, other averages' `with_weights` and
-  /// checkpoints with training state are refused.
+  /// get their own values back, also if `fn` throws, and batch norm's new statistics are dropped;
+  /// generators go on. Meanwhile steps, assignments, loads, updates, other averages' `with_weights`
+  /// and checkpoints with training state are refused.
   template <class Fn>
   decltype(auto) with_weights(Fn&& fn) const {
     const Loan loan(state_);

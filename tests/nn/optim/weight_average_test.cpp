@@ -172,6 +172,8 @@ TEST_CASE("whatever a loan would undo or spoil is refused, on any thread") {
     CHECK_REFUSED(other.update(), "outside with_weights");
     CHECK(have_same_bits(other.values(), own));
     CHECK_REFUSED(lbfgs.step(run.store.trainable(), loss), "LBFGS", "outside with_weights");
+    const Parameter weight = run.store.trainable().front();
+    CHECK_REFUSED(weight.assign(2 * weight.value()), "assign", "outside with_weights");
     CHECK_REFUSED(run.store.load(own), "outside with_weights");
     CHECK_REFUSED(load_checkpoint(folder / "run", run.store), "outside with_weights");
     CHECK_REFUSED(save_checkpoint(folder / "run", run.store, {.optimizers = {run.optimizer}}),
