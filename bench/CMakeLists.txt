@@ -12,6 +12,13 @@ set_source_files_properties(ceilings.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION O
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS "SPOOL_WORKLOADS=\"${CMAKE_CURRENT_SOURCE_DIR}/workloads.json\"")
 
+if(TARGET spool::data)
+  add_executable(loading_bench loading.cpp)
+  spool_compile_options(loading_bench)
+  target_compile_options(loading_bench PRIVATE -O0)  # Its time is spent in the library.
+  target_link_libraries(loading_bench PRIVATE spool::data CLI11::CLI11)
+endif()
+
 if(SPOOL_BUILD_TESTS)
   set(tiny --seconds 0 --json --workloads ${PROJECT_SOURCE_DIR}/tests/bench/tiny_workloads.json)
   add_test(NAME spool_bench COMMAND spool_bench ${tiny})

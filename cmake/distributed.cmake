@@ -21,7 +21,6 @@ if(TARGET spool_cuda)
   endif()
 endif()
 
-# Tests link these objects directly, as they do the main library's.
 add_library(spool_distributed_objects OBJECT)
 if(spool_with_nccl)
   message(STATUS "Spool: spool::distributed with MPI and NCCL")
@@ -33,24 +32,6 @@ else()
   list(REMOVE_ITEM sources ${spool_distributed_dir}/nccl.cpp)
 endif()
 target_sources(spool_distributed_objects PRIVATE ${sources})
-spool_compile_options(spool_distributed_objects)
-target_compile_features(spool_distributed_objects PUBLIC cxx_std_20)
 target_compile_definitions(spool_distributed_objects
   PRIVATE SPOOL_WITH_NCCL=$<BOOL:${spool_with_nccl}>)
-target_include_directories(spool_distributed_objects
-  PUBLIC ${spool_distributed_dir}/include PRIVATE ${spool_include_dirs} ${PROJECT_SOURCE_DIR})
-target_link_libraries(spool_distributed_objects PUBLIC ${spool_distributed_libraries})
-set_target_properties(spool_distributed_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
-spool_hide_internals(spool_distributed_objects)
-
-if(SPOOL_SHARED)
-  add_library(spool_distributed SHARED $<TARGET_OBJECTS:spool_distributed_objects>)
-else()
-  add_library(spool_distributed STATIC $<TARGET_OBJECTS:spool_distributed_objects>)
-endif()
-add_library(spool::distributed ALIAS spool_distributed)
-target_include_directories(spool_distributed
-  PUBLIC $<BUILD_INTERFACE:${spool_distributed_dir}/include>)
-target_link_libraries(spool_distributed PUBLIC spool PRIVATE ${spool_distributed_libraries})
-set_target_properties(spool_distributed PROPERTIES EXPORT_NAME distributed
-  LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+spool_add_component(distributed ${spool_distributed_libraries})

@@ -27,6 +27,10 @@ if(TARGET spool_distributed)
   install(DIRECTORY distributed/include/spool TYPE INCLUDE COMPONENT distributed)
   spool_install_library(spool_distributed distributed EXPORT spool-distributed-targets)
 endif()
+if(TARGET spool_data)
+  install(DIRECTORY data/include/spool TYPE INCLUDE COMPONENT data)
+  spool_install_library(spool_data data EXPORT spool-data-targets)
+endif()
 
 foreach(module IN LISTS spool_modules)
   install(DIRECTORY ${module}/include/spool TYPE INCLUDE COMPONENT core)
@@ -35,7 +39,7 @@ endforeach()
 configure_package_config_file(cmake/spool-config.cmake.in package/spool-config.cmake
   INSTALL_DESTINATION ${package_dir} NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file(package/spool-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES cmake/libzip.cmake ${PROJECT_BINARY_DIR}/package/spool-config.cmake
+install(FILES cmake/find_libraries.cmake ${PROJECT_BINARY_DIR}/package/spool-config.cmake
   ${PROJECT_BINARY_DIR}/package/spool-config-version.cmake
   DESTINATION ${package_dir} COMPONENT core)
 

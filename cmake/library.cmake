@@ -31,6 +31,7 @@ set(spool_private_libraries
 spool_compile_options(spool_objects)
 target_compile_features(spool_objects PUBLIC cxx_std_20)
 target_include_directories(spool_objects PUBLIC ${spool_include_dirs} ${PROJECT_SOURCE_DIR})
+target_include_directories(spool_objects SYSTEM PRIVATE ${spool_header_only_dirs})
 target_link_libraries(spool_objects
   PUBLIC ${spool_private_libraries} PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 # Each further target costs build time. SSSE3 and SSE4 would serve only CPUs that lack AVX2, and
@@ -55,3 +56,28 @@ target_include_directories(spool PUBLIC ${spool_include_dirs})
 target_link_libraries(spool PRIVATE ${spool_private_libraries})
 set_target_properties(spool PROPERTIES
   LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# Makes the optional library spool::NAME of spool_NAME_objects, which tests link directly too. The
+# other arguments are what it is built on.
+function(spool_add_component name)
+  set(objects spool_${name}_objects)
+  set(headers ${PROJECT_SOURCE_DIR}/${name}/include)
+  spool_compile_options(${objects})
+  target_compile_features(${objects} PUBLIC cxx_std_20)
+  target_include_directories(${objects}
+    PUBLIC ${headers} PRIVATE ${spool_include_dirs} ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${objects} PUBLIC ${ARGN})
+  set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  spool_hide_internals(${objects})
+
+  if(SPOOL_SHARED)
+    add_library(spool_${name} SHARED $<TARGET_OBJECTS:${objects}>)
+  else()
+    add_library(spool_${name} STATIC $<TARGET_OBJECTS:${objects}>)
+  endif()
+  add_library(spool::${name} ALIAS spool_${name})
+  target_include_directories(spool_${name} PUBLIC $<BUILD_INTERFACE:${headers}>)
+  target_link_libraries(spool_${name} PUBLIC spool PRIVATE ${ARGN})
+  set_target_properties(spool_${name} PROPERTIES EXPORT_NAME ${name}
+    LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endfunction()

@@ -23,6 +23,8 @@ struct ThreadState {
   Mapping* mapping = nullptr;         ///< The open calls of vmap, linked outwards.
   const char* backward_of = nullptr;  ///< The op whose gradient rule is running.
   uint64_t reader_call = 0;           ///< A serial for the running call of a loader's reader, or 0.
+  /// Whether that call has used a parameter, an optimiser or the like that it did not make.
+  bool reader_used_state = false;
 
   /// Serials rise on each thread, and their high bits tell threads apart.
   uint64_t next_serial();

@@ -14,9 +14,7 @@ struct ParameterState {
   bool frozen = false;
   /// Its own value while a WeightAverage has lent it another. Undefined otherwise.
   Tensor displaced = {};
-  /// Which call of a loader's reader made it, or 0.
-  uint64_t made_in_reader = this_thread().reader_call;
-  /// The same for calls of vmap.
+  /// Which call of vmap made it, or 0.
   uint64_t made_in_mapping = this_thread().mapping ? this_thread().mapping->id() : 0;
   StateMutex mutex = {};
 

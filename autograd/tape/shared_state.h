@@ -18,6 +18,9 @@ struct StateMutex : ForkSafeMutex {
   StateMutex() = default;
   StateMutex(const StateMutex& /*other*/) : ForkSafeMutex() {}
   StateMutex& operator=(const StateMutex& /*other*/) { return *this; }
+
+  /// Which call of a loader's reader made the state, or 0.
+  uint64_t made_in_reader = this_thread().reader_call;
 };
 
 /// Lets a function run twice as if once. While it exists, this thread's shared state goes through
@@ -62,7 +65,11 @@ template <class State>
 class Held {
  public:
   explicit Held(const std::shared_ptr<State>& state)
-      : lock_(state->mutex), state_(&Journal::find(this_thread().journal, state)) {}
+      : lock_(state->mutex), state_(&Journal::find(this_thread().journal, state)) {
+    if (ThreadState& thread = this_thread(); thread.reader_call != 0) [[unlikely]] {
+      thread.reader_used_state |= thread.reader_call != state->mutex.made_in_reader;
+    }
+  }
 
   State& operator*() const { return *state_; }
   State* operator->() const { return state_; }

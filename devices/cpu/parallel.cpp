@@ -20,6 +20,7 @@ namespace spool {
 namespace {
 
 thread_local int lone_scopes = 0;
+thread_local bool keeps_its_loops = false;
 
 struct ThreadChoice {
   /// TBB starts no more threads than there are cores unless it is told to.
@@ -48,7 +49,7 @@ Threading& threading() {
 
 /// The caller holds the mutex.
 int thread_count(const Threading& state) {
-  if (state.has_lost_tbb) return 1;
+  if (state.has_lost_tbb || keeps_its_loops) return 1;
   const auto& arena = state.choice->arena;
   return arena ? arena->max_concurrency() : tbb::this_task_arena::max_concurrency();
 }
@@ -111,6 +112,8 @@ int num_threads() {
   const std::scoped_lock lock(threading().mutex);
   return thread_count(threading());
 }
+
+void cpu::keep_loops_on_this_thread() { keeps_its_loops = true; }
 
 cpu::WorkingAlone::WorkingAlone() { ++lone_scopes; }
 

@@ -1,6 +1,8 @@
 // All of Spool's CPU threading.
 #pragma once
 
+#include <spool/error.h>
+
 #include <cstdint>
 
 #include "core/function_ref.h"
@@ -9,7 +11,10 @@ namespace spool::cpu {
 
 using RangeBody = detail::FunctionRef<void(int64_t begin, int64_t end)>;
 
-void run_in_parallel(int64_t count, int64_t grain, RangeBody body);
+SPOOL_API void run_in_parallel(int64_t count, int64_t grain, RangeBody body);
+
+/// From now on this thread runs its loops as if it were the only one, which changes no result.
+void keep_loops_on_this_thread();
 
 /// While it exists, this thread runs its loops alone, since the others have work of their own.
 class WorkingAlone {

@@ -13,7 +13,7 @@ namespace spool::detail {
 /// existing file keeps its permissions, and a symbolic link is followed. A device, a pipe or an
 /// open descriptor such as /dev/stdout cannot be replaced, so it is appended to. Every failure
 /// throws in the name of `path`.
-class AtomicFile {
+class SPOOL_API AtomicFile {
  public:
   explicit AtomicFile(const std::string& path);
   AtomicFile(const AtomicFile&) = delete;
@@ -34,6 +34,6 @@ class AtomicFile {
 };
 
 /// The same for bytes that are all at hand.
-void write_atomically(const std::string& path, std::string_view bytes);
+SPOOL_API void write_atomically(const std::string& path, std::string_view bytes);
 
 }  // namespace spool::detail

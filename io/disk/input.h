@@ -11,7 +11,7 @@
 namespace spool::detail {
 
 /// Every failure throws in the name of `name()`. In each call, `what` names the part being read.
-class Input {
+class SPOOL_API Input {
  public:
   explicit Input(std::string name) : name_(std::move(name)) {}
   virtual ~Input() = default;
@@ -47,7 +47,7 @@ class Input {
 };
 
 /// A regular file.
-class InputFile final : public Input {
+class SPOOL_API InputFile final : public Input {
  public:
   explicit InputFile(const std::string& path);
 
@@ -71,6 +71,6 @@ class InputFile final : public Input {
 uint32_t checksum_of(std::string_view bytes, uint32_t before = 0);
 
 /// Text from a file, made fit for a message: in quotes, cut short, and without control characters.
-std::string in_quotes(std::string_view text);
+SPOOL_API std::string in_quotes(std::string_view text);
 
 }  // namespace spool::detail

@@ -476,8 +476,7 @@ void load_checkpoint(const std::string& path, ParameterStore& store,
   for (std::size_t i = 0; i < positions.size(); ++i) {
     Held(NnAccess::shared(options.loaders[i]))->position = positions[i];
   }
-  if (options.metrics && !series.empty())
-    NnAccess::state(*options.metrics).replace(std::move(series));
+  if (options.metrics) NnAccess::state(*options.metrics).go_back_to(std::move(series));
 }
 
 }  // namespace spool

@@ -42,32 +42,32 @@ Tensor gather_pixels(const Tensor& maps, const Tensor& sources, int64_t max_shif
                  maps.shape());
 }
 
-Tensor move_targets(const Tensor& targets, const Tensor& sources, int64_t max_shift) {
-  if (!targets.defined() || targets.rank() < 3) return targets;
+Tensor move_maps(const Tensor& maps, const Tensor& sources, int64_t max_shift) {
+  if (maps.rank() < 3) return maps;
   const int64_t height = sources.dim(1);
   const int64_t width = sources.dim(2);
-  if (targets.dim(1) == height && targets.dim(2) == width) {
-    return gather_pixels(targets, sources, max_shift);
+  if (maps.dim(1) == height && maps.dim(2) == width) {
+    return gather_pixels(maps, sources, max_shift);
   }
-  if (targets.rank() == 4 && targets.dim(2) == height && targets.dim(3) == width) {
-    const Tensor moved = gather_pixels(transpose(targets, {0, 2, 3, 1}), sources, max_shift);
+  if (maps.rank() == 4 && maps.dim(2) == height && maps.dim(3) == width) {
+    const Tensor moved = gather_pixels(transpose(maps, {0, 2, 3, 1}), sources, max_shift);
     return transpose(moved, {0, 3, 1, 2});
   }
   const auto is_map_from = [&](int axis) {
-    if (axis + 1 >= targets.rank()) return false;
-    const int64_t tall = targets.dim(axis) * width;
-    const int64_t wide = targets.dim(axis + 1) * height;
+    if (axis + 1 >= maps.rank()) return false;
+    const int64_t tall = maps.dim(axis) * width;
+    const int64_t wide = maps.dim(axis + 1) * height;
     // Anything smaller, or of quite another form, is more likely a table, of boxes say.
-    return std::min(targets.dim(axis), targets.dim(axis + 1)) >= 5 &&
+    return std::min(maps.dim(axis), maps.dim(axis + 1)) >= 5 &&
            4 * std::max(tall, wide) <= 5 * std::min(tall, wide);
   };
   if (is_map_from(1) || is_map_from(2)) {
     fail("DataLoader",
-         "targets {} look like maps of the {}x{} images at another scale, which flip and max_shift "
-         "cannot move with them; augment both in a reader, or flatten targets that must stay put",
-         targets.shape(), height, width);
+         "a batch's {} looks like maps of the {}x{} images at another scale, which flip and "
+         "max_shift cannot move with them; augment both in a reader, or flatten what must stay put",
+         maps.shape(), height, width);
   }
-  return targets;
+  return maps;
 }
 
 }  // namespace
@@ -75,6 +75,7 @@ Tensor move_targets(const Tensor& targets, const Tensor& sources, int64_t max_sh
 Batch augment(const Batch& batch, const std::vector<int64_t>& samples, const EpochPlan& plan,
               int64_t max_shift) {
   const Tensor& images = batch.inputs;
+  if (!images.defined()) fail("DataLoader", "flip and max_shift need images as the unnamed input");
   if (images.rank() != 3 && images.rank() != 4) {
     fail("DataLoader", "flip and max_shift need images, [N,H,W] or [N,H,W,C], but a batch is {}",
          images.shape());
@@ -85,8 +86,7 @@ Batch augment(const Batch& batch, const std::vector<int64_t>& samples, const Epo
   }
   if (images.numel() == 0) return batch;
   const Tensor sources = pixel_sources(images, samples, plan, max_shift);
-  return {gather_pixels(images, sources, max_shift),
-          move_targets(batch.targets, sources, max_shift)};
+  return map_batch(batch, [&](const Tensor& part) { return move_maps(part, sources, max_shift); });
 }
 
 }  // namespace spool::detail

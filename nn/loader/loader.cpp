@@ -7,43 +7,33 @@
 
 #include "autograd/op/dispatch.h"
 #include "core/settings.h"
-#include "devices/cpu/parallel.h"
 #include "nn/loader/loader_state.h"
+#include "nn/loader/read_ahead.h"
 
 namespace spool {
 
 using detail::fail;
 using detail::Held;
 using detail::LoaderState;
+using detail::Reading;
 
 namespace {
 
-// Each use of chance has a stream of its own. Those from `first_sample` on belong to samples.
-constexpr uint64_t order_stream = 0;
-constexpr uint64_t flip_stream = 1;
-constexpr uint64_t shift_stream = 2;
-constexpr uint64_t first_sample = 3;
-
-Generator loader_generator(uint64_t seed, int64_t epoch, uint64_t stream) {
-  // Epochs start far apart, since a reader may draw many times for one sample.
-  const uint64_t first_draw = static_cast<uint64_t>(epoch) << 24;
-  const Tensor state =
-      tensor<int64_t>({static_cast<int64_t>(seed), static_cast<int64_t>(first_draw)});
-  return Generator(Parameter("DataLoader", state), stream);
-}
-
 detail::EpochPlan plan_epoch(const LoaderState& state, int64_t epoch) {
   const LoaderOptions& options = state.options;
-  const auto random = [&](uint64_t use) { return loader_generator(options.seed, epoch, use); };
+  const auto random = [&](uint64_t use) {
+    return detail::loader_generator(options.seed, epoch, use);
+  };
   detail::EpochPlan plan{epoch};
   if (options.shuffle) {
-    plan.order = random(order_stream).permutation(state.size).to_vector<int64_t>();
+    plan.order = random(detail::order_stream).permutation(state.size).to_vector<int64_t>();
   }
   if (options.flip)
-    plan.flips = random(flip_stream).integers(state.size, 0, 2).to_vector<int64_t>();
+    plan.flips = random(detail::flip_stream).integers(state.size, 0, 2).to_vector<int64_t>();
   if (options.max_shift > 0) {
     const int64_t choices = 2 * std::min(options.max_shift, detail::last_position) + 1;
-    plan.shifts = random(shift_stream).integers({state.size, 2}, 0, choices).to_vector<int64_t>();
+    plan.shifts =
+        random(detail::shift_stream).integers({state.size, 2}, 0, choices).to_vector<int64_t>();
   }
   return plan;
 }
@@ -59,9 +49,9 @@ std::pair<int64_t, int64_t> batch_extent(const LoaderState& state, int64_t posit
   return {start, std::min(state.options.batch_size, state.size - start)};
 }
 
-// This rank's samples of the next batch. The first ranks take the odd ones.
-std::vector<int64_t> next_samples(const LoaderState& state) {
-  const auto [start, count] = batch_extent(state, state.position);
+// This rank's samples of the batch at `position`. The first ranks take the odd ones.
+std::vector<int64_t> samples_at(const LoaderState& state, int64_t position) {
+  const auto [start, count] = batch_extent(state, position);
   const int64_t rank = state.options.rank;
   const int64_t each = count / state.options.ranks;
   const int64_t odd = count % state.options.ranks;
@@ -74,59 +64,29 @@ std::vector<int64_t> next_samples(const LoaderState& state) {
   return samples;
 }
 
-Tensor take_samples(const Tensor& data, const std::vector<int64_t>& samples) {
-  return data.defined() ? take(data, to(tensor(samples), data.device())) : data;
+std::shared_ptr<Reading> reading_at(const LoaderState& state, int64_t position) {
+  return std::make_shared<Reading>(state.read, state.options.seed, state.plan->epoch,
+                                   samples_at(state, position));
 }
 
-Tensor stack_samples(const char* what, const std::vector<Tensor>& parts,
-                     const std::vector<int64_t>& samples) {
-  const auto describe = [](const Tensor& x) {
-    return x.defined() ? to_string(x.spec()) : "undefined";
-  };
-  const std::string first = describe(parts.front());
-  for (std::size_t i = 1; i < parts.size(); ++i) {
-    if (describe(parts[i]) == first) continue;
-    fail("DataLoader", "the {} of sample {} is {}, but that of sample {} is {}; they must be alike",
-         what, samples[i], describe(parts[i]), samples.front(), first);
-  }
-  return parts.front().defined() ? stack(parts) : Tensor();
-}
-
-Sample read_sample(const LoaderState& state, int64_t index) {
-  detail::ThreadState& thread = detail::this_thread();
-  const detail::ScopedValue reading(thread.reader_call, thread.next_serial());
-  const Generator random =
-      loader_generator(state.options.seed, state.plan->epoch, first_sample + index);
-  return without_recording([&] { return (*state.read)(index, random); });
-}
-
-Batch read_samples(const LoaderState& state, const std::vector<int64_t>& samples) {
-  if (samples.empty()) {
-    // Only a real sample can tell an empty batch's shape.
-    const auto [inputs, targets] = read_samples(state, {0});
-    return {slice(inputs, 0, 0), targets.defined() ? slice(targets, 0, 0) : targets};
-  }
-  std::vector<Tensor> inputs(samples.size());
-  std::vector<Tensor> targets(samples.size());
-  cpu::parallel_for(std::ssize(samples), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      Sample sample = read_sample(state, samples[i]);
-      if (!sample.input.defined()) fail("DataLoader", "sample {} has no input", samples[i]);
-      inputs[i] = std::move(sample.input);
-      targets[i] = std::move(sample.target);
-    }
-  });
-  return {stack_samples("input", inputs, samples), stack_samples("target", targets, samples)};
+Batch read_batch(const LoaderState& state) {
+  const int64_t batches = count_batches(state);
+  const int64_t left_of_epoch = batches - 1 - state.position % batches;
+  const int64_t last = state.position + std::min(state.options.read_ahead, left_of_epoch);
+  return state.ahead->take(state.position, last,
+                           [&](int64_t position) { return reading_at(state, position); });
 }
 
 Batch make_batch(const LoaderState& state) {
   const LoaderOptions& options = state.options;
-  const std::vector<int64_t> samples = next_samples(state);
-  Batch batch = state.read ? read_samples(state, samples)
-                           : Batch{take_samples(state.tensors.inputs, samples),
-                                   take_samples(state.tensors.targets, samples)};
-  for (Tensor* part : {&batch.inputs, &batch.targets}) {
-    if (options.device && part->defined()) *part = to(std::move(*part), *options.device);
+  const std::vector<int64_t> samples = samples_at(state, state.position);
+  const auto take_samples = [&](const Tensor& x) {
+    return take(x, to(tensor(samples), x.device()));
+  };
+  Batch batch = state.read ? read_batch(state) : detail::map_batch(state.tensors, take_samples);
+  if (options.device) {
+    batch = detail::map_batch(std::move(batch),
+                              [&](Tensor x) { return to(std::move(x), *options.device); });
   }
   if (!options.flip && options.max_shift == 0) return batch;
   return detail::augment(batch, samples, *state.plan, options.max_shift);
@@ -143,6 +103,7 @@ Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64
     if (!state->plan || state->plan->epoch != epoch) {
       state->plan = std::make_shared<const detail::EpochPlan>(plan_epoch(*state, epoch));
     }
+    if (state->ahead && state->ahead->is_forked()) state->ahead = detail::ReadAhead::make();
     LoaderState copy = *state;
     copy.position = wanted;
     if (!position) ++state->position;
@@ -153,6 +114,7 @@ Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64
     position = taken.position;
     return batch;
   } catch (...) {
+    if (taken.ahead) taken.ahead->stop();
     const Held state(shared);
     if (!position && state->position == taken.position + 1) --state->position;
     throw;
@@ -163,6 +125,7 @@ std::shared_ptr<LoaderState> new_loader(int64_t size, const LoaderOptions& optio
   detail::require_at_least("DataLoader", "the number of samples", size, 1);
   detail::require_at_least("DataLoader", "batch_size", options.batch_size, 1);
   detail::require_at_least("DataLoader", "max_shift", options.max_shift, 0);
+  detail::require_at_least("DataLoader", "read_ahead", options.read_ahead, 0);
   if (size > detail::last_position) fail("DataLoader", "{} samples are too many", size);
   if (options.rank < 0 || options.rank >= options.ranks) {
     fail("DataLoader", "rank {} is not one of {} ranks", options.rank, options.ranks);
@@ -174,26 +137,49 @@ std::shared_ptr<LoaderState> new_loader(int64_t size, const LoaderOptions& optio
   return std::make_shared<LoaderState>(LoaderState{options, size});
 }
 
-int64_t count_samples(const Tensor& inputs, const Tensor& targets) {
-  if (inputs.rank() == 0) fail("DataLoader", "inputs of shape [] have no axis of samples");
-  if (targets.defined() && (targets.rank() == 0 || targets.dim(0) != inputs.dim(0))) {
-    fail("DataLoader", "inputs {} and targets {} must have the same first dim", inputs.shape(),
-         targets.shape());
-  }
-  return inputs.dim(0);
+int64_t count_samples(const Batch& all) {
+  const bool has_only_names = !all.inputs.defined() && !all.named_inputs.empty();
+  const Tensor& first = has_only_names ? all.named_inputs.begin()->second : all.inputs;
+  if (first.rank() == 0) fail("DataLoader", "inputs of shape [] have no axis of samples");
+  const auto check = [&](const std::string& what, const Tensor& other) {
+    if (other.rank() > 0 && other.dim(0) == first.dim(0)) return;
+    fail("DataLoader", "inputs {} and {} {} must have the same first dim", first.shape(), what,
+         other.shape());
+  };
+  if (all.targets.defined()) check("targets", all.targets);
+  for (const auto& [name, inputs] : all.named_inputs) check('\'' + name + '\'', inputs);
+  return first.dim(0);
 }
 
 }  // namespace
 
+Generator detail::loader_generator(uint64_t seed, int64_t epoch, uint64_t stream) {
+  // Epochs start far apart, since a reader may draw many times for one sample.
+  const uint64_t first_draw = static_cast<uint64_t>(epoch) << 24;
+  const Tensor state =
+      tensor<int64_t>({static_cast<int64_t>(seed), static_cast<int64_t>(first_draw)});
+  return Generator(Parameter("DataLoader", state), stream);
+}
+
+Tensor Batch::operator[](const std::string& name) const {
+  if (named_inputs.contains(name)) return named_inputs.at(name);
+  fail("Batch", "it has no input named '{}'; its names are {}", name,
+       detail::names_of(named_inputs));
+}
+
 DataLoader::DataLoader(const Tensor& inputs, const Tensor& targets, const LoaderOptions& options)
-    : state_(new_loader(count_samples(inputs, targets), options)) {
-  state_->tensors = {inputs, targets};
+    : DataLoader(Batch{inputs, targets}, options) {}
+
+DataLoader::DataLoader(const Batch& all_samples, const LoaderOptions& options)
+    : state_(new_loader(count_samples(all_samples), options)) {
+  state_->tensors = all_samples;
 }
 
 DataLoader::DataLoader(int64_t size, SampleReader read, const LoaderOptions& options)
     : state_(new_loader(size, options)) {
   if (!read) fail("DataLoader", "the function that reads samples is empty");
   state_->read = std::make_shared<const SampleReader>(std::move(read));
+  state_->ahead = detail::ReadAhead::make();
 }
 
 int64_t DataLoader::batches_per_epoch() const { return count_batches(*state_); }
@@ -215,6 +201,18 @@ int64_t DataLoader::last_batch_size() const {
 Batch DataLoader::next() {
   std::optional<int64_t> position;
   return take_batch(state_, position);
+}
+
+DataLoader::Iterator DataLoader::begin() {
+  // The iterator and its copies share this handle, so the last of them ends the loop.
+  const auto end_loop = [shared = state_](LoaderState*) {
+    const auto ahead = [&] {
+      const std::scoped_lock lock(shared->mutex);
+      return shared->ahead;
+    }();
+    if (ahead) ahead->stop();
+  };
+  return {{state_.get(), end_loop}, epoch()};
 }
 
 Batch DataLoader::Iterator::operator*() const { return take_batch(state_, taken_); }

@@ -7,6 +7,7 @@
 #include "core/tensor_access.h"
 #include "io/disk/atomic_file.h"
 #include "io/text.h"
+#include "nn/report/event_log.h"
 #include "nn/report/metrics_state.h"
 
 namespace spool {
@@ -15,20 +16,11 @@ namespace {
 // Bounds the device memory that unread values hold.
 constexpr std::size_t most_unread_metrics = 256;
 
-std::string csv_field(std::string text) {
-  // A spreadsheet would run these as formulas.
-  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, "'");
-  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
-
 std::string csv_table(const detail::SeriesByName& all) {
   std::string table = "step";
   std::set<int64_t> steps;
   for (const auto& [name, series] : all) {
-    table += ',' + csv_field(name);
+    table += ',' + detail::csv_field(name);
     for (const auto& [step, value] : series) steps.insert(step);
   }
   for (const int64_t step : steps) {
@@ -46,13 +38,21 @@ void detail::MetricsState::add(const std::string& name, int64_t step, Tensor val
   const std::scoped_lock lock(mutex_);
   const bool needs_no_wait = unread_.empty() && value.device().is_cpu();
   unread_.push_back({name, step, std::move(value)});
-  if (needs_no_wait || unread_.size() >= most_unread_metrics) read_unread();
+  if (needs_no_wait || log_ || unread_.size() >= most_unread_metrics) read_unread();
+  if (log_) log_->add(name, step, read_.at(name).at(step));
 }
 
-void detail::MetricsState::replace(SeriesByName series) {
+void detail::MetricsState::go_back_to(SeriesByName series) {
   const std::scoped_lock lock(mutex_);
+  if (log_) log_->rewind();
+  if (series.empty()) return;
   read_ = std::move(series);
   unread_.clear();
+}
+
+void detail::MetricsState::log_to(std::shared_ptr<EventLog> log) {
+  const std::scoped_lock lock(mutex_);
+  log_.swap(log);
 }
 
 void detail::MetricsState::read_unread() {
@@ -90,6 +90,10 @@ std::map<int64_t, double> Metrics::at(const std::string& name) const {
     if (!all.contains(name)) detail::fail("Metrics", "nothing was recorded as '{}'", name);
     return all.at(name);
   });
+}
+
+void Metrics::log_to_tensorboard(const std::string& folder) {
+  state_->log_to(detail::EventLog::open(folder));
 }
 
 void Metrics::save_csv(const std::string& path) const {

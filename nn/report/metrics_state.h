@@ -6,6 +6,8 @@
 
 namespace spool::detail {
 
+class EventLog;
+
 using Series = std::map<int64_t, double>;
 using SeriesByName = std::map<std::string, Series>;
 
@@ -15,7 +17,9 @@ inline constexpr int64_t last_metric_step = int64_t{1} << 53;
 /// Its functions may be called from any thread.
 struct MetricsState {
   void add(const std::string& name, int64_t step, Tensor value);
-  void replace(SeriesByName series);
+  /// For loading a checkpoint, which may have no metrics.
+  void go_back_to(SeriesByName series);
+  void log_to(std::shared_ptr<EventLog> log);
 
   /// Returns `use(all that was recorded)`. It waits for the devices of the unread values.
   template <class Use>
@@ -37,6 +41,7 @@ struct MetricsState {
   ForkSafeMutex mutex_;
   SeriesByName read_;
   std::vector<Unread> unread_;
+  std::shared_ptr<EventLog> log_;
 };
 
 /// An SVG document.

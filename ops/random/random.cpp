@@ -51,7 +51,7 @@ Tensor draw_tensor(const Generator& generator, const TensorSpec& spec, Distribut
                    const std::array<double, 2>& parameters = {}) {
   const Held state = hold(generator.state());
   if (const uint64_t reader = this_thread().reader_call;
-      reader != 0 && reader != state->made_in_reader) {
+      reader != 0 && reader != state->mutex.made_in_reader) {
     fail("DataLoader",
          "its reader draws from a Generator that it did not make, so what a sample gets would "
          "depend on the threads; draw from the reader's own argument, `random`");

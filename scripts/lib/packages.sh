@@ -1,8 +1,9 @@
 # Sourced by the scripts, from the repository's root: what to install, and how to build.
 
 build_packages=(g++ cmake ninja-build libtbb-dev libhwy-dev libeigen3-dev libfmt-dev
-  nlohmann-json3-dev zlib1g-dev libzip-dev libcli11-dev libstb-dev libdlpack-dev doctest-dev
-  libexif-dev pkgconf)
+  nlohmann-json3-dev zlib1g-dev libzip-dev libprotozero-dev libboost-dev libcli11-dev libdlpack-dev
+  doctest-dev)
+data_packages=(libjpeg-dev libspng-dev libexif-dev libcsv-dev libfast-float-dev libutf8proc-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
 
 # Installs those of the Debian packages that are missing. Without apt, it names them and goes on.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/random.h>
+#include <spool/sample.h>
 
 #include <functional>
 #include <optional>
@@ -13,22 +14,17 @@ struct LoaderState;
 struct NnAccess;
 }  // namespace detail
 
-/// One item of a data set. `target` is undefined if the set has none.
-struct Sample {
-  Tensor input = {};
-  Tensor target = {};
-};
-
-/// Samples stacked along a new first axis.
-struct Batch {
-  Tensor inputs = {};
-  Tensor targets = {};
-};
-
-/// Reads one sample of your own data set; several threads call it at once. `random` depends only on
-/// the loader's seed, the epoch and `index`, so what is drawn from it repeats. A draw from a
-/// Generator that was made outside the call is refused.
+/// Reads one sample of your own data set; several threads call it at once, and ahead of the loop.
+/// `random` depends only on the loader's seed, the epoch and `index`, so what is drawn from it
+/// repeats. A draw from a Generator that was made outside the call is refused.
 using SampleReader = std::function<Sample(int64_t index, const Generator& random)>;
+
+/// Such as an ImageFolder, or a std::vector<Sample>.
+template <class Data>
+concept DataSet = requires(const Data& data, int64_t index) {
+  { data.size() } -> std::integral;
+  { data[index] } -> std::convertible_to<Sample>;
+};
 
 struct LoaderOptions {
   detail::NamedFields named = {};
@@ -39,7 +35,7 @@ struct LoaderOptions {
   /// Leaves out a last batch that is not full.
   bool drop_last = false;
   /// Mirrors half the inputs left to right. Here and below they are [H,W] or [H,W,C] images, and
-  /// a target of the same height and width moves with its image.
+  /// a target or named input of the same height and width moves with its image.
   bool flip = false;
   /// Moves each input by up to this many pixels along each axis, and fills in zeros.
   int64_t max_shift = 0;
@@ -49,6 +45,9 @@ struct LoaderOptions {
   /// Yields only part `rank` of each batch's `ranks` near-equal parts. It can be empty.
   int rank = 0;
   int ranks = 1;
+  /// How many batches a reader is asked for before they are wanted, never past the epoch's end.
+  /// Give 0 if what it returns depends on a variable that the loop changes.
+  int64_t read_ahead = 2;
 };
 
 /// `for (auto [inputs, targets] : loader)` runs to the end of the present epoch, so a loop that
@@ -58,8 +57,22 @@ class DataLoader {
   /// Samples lie along the first axis, on any device. `targets` may be undefined. Throws if there
   /// are no samples, or the two differ in their number.
   DataLoader(const Tensor& inputs, const Tensor& targets, const LoaderOptions& options = {});
+  /// The same, with named inputs.
+  explicit DataLoader(const Batch& all_samples, const LoaderOptions& options = {});
   /// Your own data set of `size` samples, all of one shape.
   DataLoader(int64_t size, SampleReader read, const LoaderOptions& options = {});
+  /// It keeps a copy of `data`. Each sample goes through `transform`, which is part of the reader.
+  template <DataSet Data, std::invocable<Sample, const Generator&> Transform>
+  DataLoader(const Data& data, Transform transform, const LoaderOptions& options = {})
+      : DataLoader(
+            static_cast<int64_t>(data.size()),
+            [data, transform](int64_t index, const Generator& random) -> Sample {
+              return transform(data[index], random);
+            },
+            options) {}
+  template <DataSet Data>
+  explicit DataLoader(const Data& data, const LoaderOptions& options = {})
+      : DataLoader(data, [](Sample sample, const Generator&) { return sample; }, options) {}
   // Moving copies, so that no DataLoader is ever empty.
   DataLoader(const DataLoader&) = default;
   DataLoader& operator=(const DataLoader&) = default;
@@ -75,7 +88,8 @@ class DataLoader {
   /// The samples in the batch last handed out, over all ranks together; 0 before the first.
   int64_t last_batch_size() const;
 
-  /// The next batch, going on into the next epoch if need be. Threads get different ones.
+  /// The next batch, going on into the next epoch if need be. Threads get different ones. What a
+  /// reader throws arrives here as an Error that names the sample, and the batch stays the next.
   Batch next();
 
   /// It follows the loader, so a loop heeds `seek`, `next` and `load_checkpoint` in its body.
@@ -99,8 +113,8 @@ class DataLoader {
     mutable std::optional<int64_t> taken_;  ///< The position of the batch that `*` has given.
   };
 
-  /// The batches that are left of the present epoch.
-  Iterator begin() { return {state_, epoch()}; }
+  /// The batches that are left of the present epoch. Reading ahead stops when the loop is left.
+  Iterator begin();
   Iterator end() { return {state_, -1}; }
 
  private:

@@ -1,0 +1,136 @@
+#include "data/table/piece.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/names.h"
+#include "data/table/numbers.h"
+#include "data/table/text_source.h"
+#include "io/text.h"
+
+namespace spool::detail {
+namespace {
+
+bool is_ascii(std::string_view text) {
+  uint8_t bits = 0;
+  for (const char byte : text) bits |= byte;
+  return bits < 0x80;
+}
+
+bool has_mark(std::string_view text) {
+  return std::ranges::any_of(text, [](char c) { return c == '.' || c == ','; });
+}
+
+}  // namespace
+
+Piece::Piece(const CsvPlan& plan, bool is_first)
+    : plan_(plan),
+      tokenizer_(plan.layout.separator, plan.options.quotes, is_first ? plan.options.skip_rows : 0),
+      rows_above_data_(is_first ? plan.layout.first_row - !plan.layout.has_header : 0) {
+  for (const CsvPlan::Column& column : plan.columns) {
+    if (plan.layout.is_optional[column.cell]) first_filled[column.cell] = INT64_MAX;
+  }
+}
+
+bool Piece::is_whole() const {
+  return fault || (tokenizer_.is_between_rows() && tokenizer_.rows() >= rows_above_data_);
+}
+
+void Piece::feed(std::string_view text) try {
+  if (fault) return;
+  bytes += std::ssize(text);
+  if (values.empty()) values.reserve(text.size() / 4);
+  is_all_ascii_ = is_all_ascii_ && is_ascii(text);
+  tokenizer_.feed(text, [&](int64_t row, Tokenizer::Cells cells) {
+    if (row > rows_above_data_) add_row(row, cells);
+  });
+} catch (const RowFault& found) {
+  fault = found;
+}
+
+void Piece::add_row(int64_t row, Tokenizer::Cells cells) {
+  const CsvLayout& layout = plan_.layout;
+  row_ = row;
+  if (!is_all_ascii_ && !std::ranges::all_of(cells, is_utf8)) {
+    const std::string cell(*std::ranges::find_if_not(cells, is_utf8));
+    throw RowFault{
+        row, fmt::format(" is not UTF-8: it has {}; {}", list_in_quotes({cell}), encoding_advice)};
+  }
+  if (cells.size() != layout.names.size()) {
+    throw RowFault{
+        row,
+        fmt::format(" is ragged: it has {} cells, but row {} has {}. Mend it; or if that one is "
+                    "a title, give skip_rows; or if {:?} is not the separator, give that",
+                    cells.size(), layout.first_row, layout.names.size(), layout.separator)};
+  }
+  values.resize(values.size() + plan_.columns.size());
+  double* const row_values = &values[values.size() - plan_.columns.size()];
+  for (std::size_t i = 0; const CsvPlan::Column& column : plan_.columns) {
+    const std::string_view text = cells[column.cell];
+    double& value = row_values[i];
+    const bool needs_no_more = column.takes_any_number && parse_plain(text, plan_.decimal, value) &&
+                               std::abs(value) < 0x1p53 && (sure_number || !has_mark(text));
+    if (!needs_no_more) value = cell_value(i, text);
+    ++i;
+  }
+  for (auto& [cell, rows_before] : first_filled) {
+    if (!cells[cell].empty()) rows_before = std::min(rows_before, rows);
+  }
+  ++rows;
+  last_row = row;
+  last_label = *std::ranges::find_if_not(cells, &std::string_view::empty);
+}
+
+double Piece::cell_value(std::size_t column, std::string_view text) {
+  if (text.empty() || std::ranges::count(plan_.options.missing, text) > 0) return NAN;
+  return plan_.columns[column].is_category ? label_value(column, text) : number_value(column, text);
+}
+
+CellNote Piece::note(std::size_t column, std::string_view text) const {
+  return {row_, rows, describe_cell(plan_, column, text)};
+}
+
+double Piece::label_value(std::size_t column, std::string_view text) {
+  auto& [places, with_first_rows] = labels[column];
+  const auto [entry, is_new] = places.try_emplace(std::string(text), places.size());
+  if (is_new) with_first_rows.emplace_back(&entry->first, row_);
+  return static_cast<double>(entry->second);
+}
+
+double Piece::number_value(std::size_t column, std::string_view text) {
+  const auto refusal = [&](std::string_view problem) {
+    return RowFault{row_, fmt::format("{} {}", describe_cell(plan_, column, text), problem)};
+  };
+  const std::optional<double> value = parse_number(text, plan_.decimal);
+  if (!value && parse_number(text, other_mark(plan_.decimal))) {
+    foreign_number = note(column, text);
+    throw refusal(fmt::format("is not a number with '{}' as the decimal mark", plan_.decimal));
+  }
+  if (!value) {
+    throw refusal(
+        "is not a number. Mend it, list it in missing, or name the column in categories or ignore; "
+        "if this row is still above the data, give skip_rows and header");
+  }
+  if (loses_digits(text, *value)) {
+    throw refusal("has more digits than f64 can hold; name the column in categories or ignore");
+  }
+  if (!sure_number && has_mark(text)) {
+    // Where commas separate the cells, 1.234 has a decimal point unless another cell says
+    // otherwise.
+    const bool is_usual = plan_.layout.separator == ',' && text.find(',') == std::string_view::npos;
+    if (!parse_number(text, other_mark(plan_.decimal))) {
+      sure_number = note(column, text);
+    } else if (!is_usual && !doubtful_number) {
+      doubtful_number = note(column, text);
+    }
+  }
+  return *value;
+}
+
+std::string describe_cell(const CsvPlan& plan, std::size_t column, std::string_view text) {
+  const int64_t cell = plan.columns[column].cell;
+  return fmt::format(", column {} ({}): {}", cell + 1, in_quotes(plan.layout.names[cell]),
+                     in_quotes(text));
+}
+
+}  // namespace spool::detail
