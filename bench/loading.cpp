@@ -17,12 +17,13 @@ void print_seconds(const std::function<void()>& action) {
 }
 
 void time_epoch(const std::string& folder, bool jitters) {
-  const auto augment = [&](Sample sample, const Generator& random) {
-    sample = random_flip(random_resized_crop(sample, 224, random), random);
+  const ImageFolder pictures(folder);
+  const auto read = [&](int64_t index, const Generator& random) {
+    const Sample sample = random_flip(random_resized_crop(pictures, index, 224, random), random);
     const JitterOptions jitter{.brightness = 0.4, .contrast = 0.4, .saturation = 0.4, .hue = 0.1};
     return normalize_image(jitters ? color_jitter(sample, random, jitter) : sample);
   };
-  DataLoader loader(ImageFolder(folder), augment, {.batch_size = 64, .shuffle = true});
+  DataLoader loader(pictures.size(), read, {.batch_size = 64, .shuffle = true});
   const auto epoch = [&] {
     for (int64_t i = 0; i < loader.batches_per_epoch(); ++i) loader.next();
   };
@@ -37,12 +38,17 @@ int main(int argc, char** argv) try {
   std::string pictures;
   std::string table;
   bool jitters = false;
+  bool is_again = false;
   app.add_option("--pictures", pictures, "A folder with a subfolder for each class");
   app.add_flag("--jitter", jitters, "Also change the pictures' colours");
   app.add_option("--table", table, "A CSV file of numbers");
+  app.add_flag("--again", is_again, "Time the second load, which reuses the memory of the first");
   CLI11_PARSE(app, argc, argv);
   if (!pictures.empty()) time_epoch(pictures, jitters);
-  if (!table.empty()) print_seconds([&] { load_csv(table); });
+  if (!table.empty()) {
+    if (is_again) load_csv(table);
+    print_seconds([&] { load_csv(table); });
+  }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

@@ -92,14 +92,24 @@ def compare_pictures(folder: Path, options: argparse.Namespace) -> None:
 
 
 def compare_tables(path: Path, options: argparse.Namespace) -> None:
-    lines = [["Rows", "MB", "Spool, s", "pandas, s", "Against pandas"]]
+    first_load = (
+        "import sys, time, pandas; start = time.perf_counter(); pandas.read_csv(sys.argv[1]);"
+        "print(time.perf_counter() - start)"
+    )
+    print(f"Seconds for a table, with pandas {pd.__version__}")
+    lines = [["Rows", "MB", "Load", "Spool", "pandas", "Against pandas"]]
     for rows in (options.rows // 10, options.rows):
         write_table(path, rows)
-        timers = [spool_timer(options.bench, "--table", path)]
-        timers += [partial(seconds_of, partial(pd.read_csv, path))]
-        ours, theirs = medians(timers, options.rounds)
-        figures = [f"{path.stat().st_size / 1e6:.0f}", f"{ours:.3f}", f"{theirs:.3f}"]
-        lines.append([f"{rows:,}", *figures, f"{theirs / ours:.2f}"])
+        timers = [
+            spool_timer(options.bench, "--table", path),
+            lambda: float(subprocess.check_output([sys.executable, "-c", first_load, path])),
+            spool_timer(options.bench, "--table", path, "--again"),
+            partial(seconds_of, partial(pd.read_csv, path)),
+        ]
+        times = medians(timers, options.rounds)
+        for load, (ours, theirs) in [("First", times[:2]), ("Later", times[2:])]:
+            figures = [f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.2f}"]
+            lines.append([f"{rows:,}", f"{path.stat().st_size / 1e6:.0f}", load, *figures])
     print(markdown(lines))
 
 

@@ -177,8 +177,10 @@ Tensor normalize_image(const Tensor& image, const NormalizeImageOptions& options
   const DType dtype = is_bytes ? DType::f32 : image.dtype();
   // A whole row of them, since three are too few for a vector.
   const Shape row = image.rank() < 3 ? Shape{1} : Shape{image.dim(-2), image.dim(-1)};
-  const auto along_row = [&](const std::vector<double>& values) {
-    return broadcast_to(to(cast(tensor(values), dtype), image.device()), row);
+  const auto along_row = [&](std::vector<double> values) {
+    values.resize(row.numel());
+    for (std::size_t i = channels; i < values.size(); ++i) values[i] = values[i - channels];
+    return to(cast(tensor(values, row), dtype), image.device());
   };
   return cast(image, dtype) * along_row(scales) + along_row(shifts);
 }

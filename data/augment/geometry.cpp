@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/function_ref.h"
+#include "core/settings.h"
 #include "data/augment/picture.h"
 
 namespace spool {
@@ -75,6 +76,11 @@ int64_t pick(double chance, int64_t count) {
 }
 
 Box random_part(const Box& whole, const Generator& random, const RandomCropOptions& options) {
+  for (const auto& [name, range] : {std::pair{"scale", options.scale}, {"ratio", options.ratio}}) {
+    if (range[0] > 0 && range[0] <= range[1] && std::isfinite(range[1])) continue;
+    fail("random_resized_crop", "{} is from {} to {}, but must be a positive range", name, range[0],
+         range[1]);
+  }
   constexpr int attempts = 10;
   const auto height = static_cast<double>(whole.height);
   const auto width = static_cast<double>(whole.width);
@@ -136,12 +142,16 @@ Tensor center_crop(const Tensor& image, const Ints& size) {
 Sample random_resized_crop(Sample sample, const Ints& size, const Generator& random,
                            const RandomCropOptions& options) {
   constexpr const char* op = "random_resized_crop";
-  for (const auto& [name, range] : {std::pair{"scale", options.scale}, {"ratio", options.ratio}}) {
-    if (range[0] > 0 && range[0] <= range[1] && std::isfinite(range[1])) continue;
-    fail(op, "{} is from {} to {}, but must be a positive range", name, range[0], range[1]);
-  }
   const Box part = random_part(box_of(op, sample.input), random, options);
   return resize_part(op, std::move(sample), part, size, options.interpolation);
+}
+
+Sample random_resized_crop(const ImageFolder& folder, int64_t index, const Ints& size,
+                           const Generator& random, const RandomCropOptions& options) {
+  const auto [image, part] = detail::load_image_part(
+      folder.path(index), [&](const Box& whole) { return random_part(whole, random, options); });
+  return resize_part("random_resized_crop", {image, scalar(folder.label(index))}, part, size,
+                     options.interpolation);
 }
 
 Sample random_flip(Sample sample, const Generator& random, const FlipOptions& options) {
@@ -150,7 +160,7 @@ Sample random_flip(Sample sample, const Generator& random, const FlipOptions& op
   Ints axes;
   for (const int axis : {0, 1}) {
     const double chance = axis == 0 ? options.vertical : options.horizontal;
-    if (!(chance >= 0 && chance <= 1)) fail(op, "a chance is {}, but must be in [0, 1]", chance);
+    detail::require_fraction(op, axis == 0 ? "vertical" : "horizontal", chance);
     if (drawn[axis] < chance) axes.push_back(axis);
   }
   return move_with_masks(op, std::move(sample), [&](const Tensor& x, bool /*is_mask*/) {

@@ -4,15 +4,9 @@
 #include <spool/augment.h>
 
 #include "core/fail.h"
+#include "data/image/part.h"
 
 namespace spool::detail {
-
-struct Box {
-  int64_t top = 0;
-  int64_t left = 0;
-  int64_t height = 0;
-  int64_t width = 0;
-};
 
 /// The whole of a picture. Throws if it is none.
 inline Box box_of(const char* op, const Tensor& image) {

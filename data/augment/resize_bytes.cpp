@@ -7,6 +7,13 @@
 #include "data/augment/picture.h"
 #include "devices/kernels/resample.h"
 
+// A second copy for AVX2, which gives the same bits, is chosen when the library is loaded.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define SPOOL_ALSO_FOR_AVX2 [[gnu::target_clones("avx2", "default")]]
+#else
+#define SPOOL_ALSO_FOR_AVX2
+#endif
+
 namespace spool::detail {
 namespace {
 
@@ -44,20 +51,33 @@ struct Taps {
 constexpr int64_t quad = 4;
 using Quad [[gnu::vector_size(quad * sizeof(float))]] = float;
 
+/// Adds `count` weighted rows to `row`, or starts it with them.
+template <int64_t count, bool is_start>
+SPOOL_ALSO_FOR_AVX2 void add_rows(const uint8_t* first, int64_t stride, const float* weights,
+                                  float* __restrict row, int64_t size) {
+  for (int64_t i = 0; i < size; ++i) {
+    float total = is_start ? 0 : row[i];
+    for (int64_t k = 0; k < count; ++k)
+      total += weights[k] * static_cast<float>(first[k * stride + i]);
+    row[i] = total;
+  }
+}
+
 void mix_rows(const uint8_t* first, int64_t stride, std::span<const float> weights,
               std::span<float> row) {
-  std::ranges::fill(row, 0.0F);
-  for (const float weight : weights) {
-    if (weight != 0) {
-      for (std::size_t i = 0; i < row.size(); ++i) row[i] += weight * static_cast<float>(first[i]);
-    }
-    first += stride;
+  constexpr std::array starts = {add_rows<1, true>, add_rows<2, true>, add_rows<3, true>,
+                                 add_rows<4, true>};
+  const std::size_t odd = (weights.size() - 1) % starts.size();
+  starts[odd](first, stride, weights.data(), row.data(), std::ssize(row));
+  for (std::size_t k = odd + 1; k < weights.size(); k += 4) {
+    add_rows<4, false>(first + k * stride, stride, &weights[k], row.data(), std::ssize(row));
   }
 }
 
 /// It takes four channels at a time, so both rows need room for three more floats.
 template <int64_t fixed_count>
-void mix_pixels(const float* from, const Taps& taps, int64_t channels, float* to) {
+SPOOL_ALSO_FOR_AVX2 void mix_pixels(const float* from, const Taps& taps, int64_t channels,
+                                    float* to) {
   const int64_t count = fixed_count > 0 ? fixed_count : taps.count;
   const float* weights = taps.weights.data();
   for (const int64_t first : taps.firsts) {
@@ -75,7 +95,7 @@ void mix_pixels(const float* from, const Taps& taps, int64_t channels, float* to
   }
 }
 
-void round_to_bytes(std::span<const float> row, uint8_t* to) {
+SPOOL_ALSO_FOR_AVX2 void round_to_bytes(std::span<const float> row, uint8_t* to) {
   for (std::size_t i = 0; i < row.size(); ++i) {
     to[i] = std::clamp<int16_t>(static_cast<int16_t>(row[i] + 0.5F), 0, 255);
   }

@@ -1,15 +1,19 @@
 // JPEG by libjpeg and PNG by libspng. Errors are in the name of `path`.
 #pragma once
 
-#include <spool/tensor.h>
-
+#include <optional>
 #include <string_view>
+
+#include "data/image/part.h"
 
 namespace spool::detail {
 
 struct StoredImage {
-  Tensor pixels;     ///< As the sensor lay.
-  std::string exif;  ///< From the "Exif" that a JPEG puts first. Empty if there is none.
+  Tensor pixels;
+  /// Cameras store pixels as the sensor lay, and say in EXIF, from 1 to 8, how to turn them.
+  int64_t orientation = 1;
+  /// Set if only this was decoded.
+  std::optional<Box> part = {};
 };
 
 struct ImageFile {
@@ -22,7 +26,11 @@ struct ImageFile {
 
 inline constexpr std::string_view exif_mark{"Exif\0\0", 6};
 
-StoredImage decode_jpeg(const ImageFile& file);
+/// `bytes` start with that mark.
+int64_t orientation_in(std::string_view bytes);
+
+/// It may ask `pick`, if there is one, what is needed.
+StoredImage decode_jpeg(const ImageFile& file, const PickPart& pick);
 StoredImage decode_png(const ImageFile& file);
 StoredImage decode_png_mask(const ImageFile& file);
 

@@ -31,9 +31,28 @@ ImageFile read_image_file(const std::string& path, const LoadImageOptions& optio
   return {path, file.read_string(file.size(), "the image"), options.max_pixels};
 }
 
-/// Cameras store pixels as the sensor lay, and say in EXIF, from 1 to 8, how to turn them.
-int64_t orientation_in(const std::string& bytes) {
-  if (bytes.empty()) return 1;
+Tensor upright(StoredImage stored) {
+  const int64_t orientation = stored.orientation;
+  Tensor image = std::move(stored.pixels);
+  if (orientation < 2 || orientation > 8) return image;
+  if (orientation >= 5) image = transpose(image, image.rank() == 2 ? Ints{1, 0} : Ints{1, 0, 2});
+  const std::array<Ints, 4> mirrored_axes = {Ints{}, Ints{1}, Ints{0, 1}, Ints{0}};
+  return flip(image, mirrored_axes[(orientation - 1) % 4]);
+}
+
+StoredImage decode(const ImageFile& file, const PickPart& pick) {
+  return picture_format(file.bytes) == "PNG" ? decode_png(file) : decode_jpeg(file, pick);
+}
+
+}  // namespace
+
+std::pair<Tensor, Box> load_image_part(const std::string& path, const PickPart& pick) {
+  const StoredImage stored = decode(read_image_file(path, {}), pick);
+  const Tensor image = upright(stored);
+  return {image, stored.part ? *stored.part : pick({0, 0, image.dim(0), image.dim(1)})};
+}
+
+int64_t orientation_in(std::string_view bytes) {
   const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(exif_data_new(), exif_data_unref);
   if (!exif) throw std::bad_alloc();
   exif_data_load_data(exif.get(), reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
@@ -43,17 +62,6 @@ int64_t orientation_in(const std::string& bytes) {
   const bool is_long = entry->format == EXIF_FORMAT_LONG && entry->size >= 4;
   return is_long ? exif_get_long(entry->data, order) : exif_get_short(entry->data, order);
 }
-
-Tensor upright(StoredImage stored) {
-  const int64_t orientation = orientation_in(stored.exif);
-  Tensor image = std::move(stored.pixels);
-  if (orientation < 2 || orientation > 8) return image;
-  if (orientation >= 5) image = transpose(image, image.rank() == 2 ? Ints{1, 0} : Ints{1, 0, 2});
-  const std::array<Ints, 4> mirrored_axes = {Ints{}, Ints{1}, Ints{0, 1}, Ints{0}};
-  return flip(image, mirrored_axes[(orientation - 1) % 4]);
-}
-
-}  // namespace
 
 void ImageFile::check_size(int64_t height, int64_t width) const {
   if (height * width <= max_pixels) return;
@@ -79,9 +87,7 @@ std::string_view picture_format(std::string_view head) {
 }  // namespace detail
 
 Tensor load_image(const std::string& path, const LoadImageOptions& options) {
-  const detail::ImageFile file = detail::read_image_file(path, options);
-  const bool is_png = detail::picture_format(file.bytes) == "PNG";
-  return detail::upright(is_png ? decode_png(file) : decode_jpeg(file));
+  return detail::upright(detail::decode(detail::read_image_file(path, options), {}));
 }
 
 Tensor load_mask(const std::string& path, const LoadImageOptions& options) {

@@ -146,11 +146,19 @@ ImageFolder::ImageFolder(const std::string& folder, const ImageFolderOptions& op
   }
 }
 
-Sample ImageFolder::operator[](int64_t index) const {
+int64_t ImageFolder::checked(int64_t index) const {
   if (index < 0 || index >= size()) {
     detail::fail("ImageFolder", "index {} is not in [0, {})", index, size());
   }
-  return {load_image(paths_[index]), scalar(labels_[index])};
+  return index;
+}
+
+std::string ImageFolder::path(int64_t index) const { return paths_[checked(index)]; }
+
+int64_t ImageFolder::label(int64_t index) const { return labels_[checked(index)]; }
+
+Sample ImageFolder::operator[](int64_t index) const {
+  return {load_image(path(index)), scalar(label(index))};
 }
 
 std::pair<ImageFolder, ImageFolder> ImageFolder::split(double fraction, uint64_t seed) const {

@@ -12,6 +12,8 @@
 namespace spool::detail {
 namespace {
 
+constexpr std::string_view truncated_jpeg = "is truncated: the JPEG ends early";
+
 /// One of libjpeg's structs, with its errors turned into exceptions.
 template <class Codec>
 class JpegCodec : public Codec {
@@ -32,7 +34,7 @@ class JpegCodec : public Codec {
   /// An error jumps out of `calls`, so nothing in there may have a destructor.
   void run(FunctionRef<void()> calls) {
     if (setjmp(escape_) == 0) return calls();
-    if (errors_.msg_code == JWRN_JPEG_EOF) fail(path_, "is truncated: the JPEG ends early");
+    if (errors_.msg_code == JWRN_JPEG_EOF) fail(path_, "{}", truncated_jpeg);
     std::array<char, JMSG_LENGTH_MAX> message = {};
     errors_.format_message(common(), message.data());
     fail(path_, "{}: {}", failure_, message.data());
@@ -67,12 +69,12 @@ void refuse_endless_scans(j_common_ptr codec) {
   JpegReader::give_up(codec);
 }
 
-std::string exif_of(const JpegReader& reader) {
+int64_t orientation_of(const JpegReader& reader) {
   for (const auto* marker = reader.marker_list; marker; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with(exif_mark)) return std::string(data);
+    if (data.starts_with(exif_mark)) return orientation_in(data);
   }
-  return {};
+  return 1;
 }
 
 /// Files hold the inks inverted, as Photoshop writes them.
@@ -90,7 +92,7 @@ Tensor rgb_from_inks(const Tensor& inks) {
 
 }  // namespace
 
-StoredImage decode_jpeg(const ImageFile& file) {
+StoredImage decode_jpeg(const ImageFile& file, const PickPart& pick) {
   jpeg_progress_mgr progress = {};
   progress.progress_monitor = refuse_endless_scans;
   JpegReader reader(file.path, "is a damaged or unusual JPEG");
@@ -106,17 +108,30 @@ StoredImage decode_jpeg(const ImageFile& file) {
   const bool has_inks = reader.out_color_space == JCS_CMYK;
   if (!has_inks) reader.out_color_space = JCS_RGB;
   const Shape shape{reader.image_height, reader.image_width, has_inks ? 4 : 3};
-  StoredImage image{TensorAccess::allocate(shape, DType::u8), exif_of(reader)};
-  auto* first = static_cast<uint8_t*>(TensorAccess::writable(image.pixels));
-  std::vector<uint8_t*> rows(shape[0]);
-  for (int64_t y = 0; y < shape[0]; ++y) rows[y] = first + y * shape[1] * shape[2];
+  StoredImage image{TensorAccess::allocate(shape, DType::u8), orientation_of(reader)};
+  const Box whole{0, 0, shape[0], shape[1]};
+  if (pick && image.orientation == 1 && !has_inks) image.part = pick(whole);
+  const Box part = image.part.value_or(whole);
+  auto* const pixels = static_cast<uint8_t*>(TensorAccess::writable(image.pixels));
   reader.run([&] {
     jpeg_start_decompress(&reader);
-    for (JDIMENSION y = 0; y < rows.size();) {
-      y += jpeg_read_scanlines(&reader, &rows[y], rows.size() - y);
+    // Colours are stored at a lower resolution, so a pixel's depend on its neighbours.
+    constexpr int64_t reach = 4;
+    JDIMENSION left = std::max<int64_t>(part.left - reach, 0);
+    JDIMENSION width = std::min(part.left + part.width + reach, whole.width) - left;
+    jpeg_crop_scanline(&reader, &left, &width);
+    jpeg_skip_scanlines(&reader, part.top);
+    for (int64_t y = part.top; y < part.top + part.height; ++y) {
+      uint8_t* row = pixels + (y * whole.width + left) * shape[2];
+      jpeg_read_scanlines(&reader, &row, 1);
     }
-    jpeg_finish_decompress(&reader);
+    if (!image.part) jpeg_finish_decompress(&reader);
   });
+  constexpr std::string_view end_marker = "\xFF\xD9";
+  const std::size_t read = file.bytes.size() - reader.src->bytes_in_buffer;
+  if (image.part && file.bytes.find(end_marker, read - end_marker.size()) == std::string::npos) {
+    fail(file.path, "{}", truncated_jpeg);
+  }
   if (has_inks) image.pixels = rgb_from_inks(image.pixels);
   return image;
 }

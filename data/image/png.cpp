@@ -38,12 +38,12 @@ class PngReader {
   StoredImage decode(spng_format format, int flags) const {
     std::size_t size = 0;
     check(spng_decoded_image_size(context_.get(), format, &size));
-    StoredImage image{TensorAccess::allocate({header.height, size / header.height}, DType::u8), {}};
+    StoredImage image{TensorAccess::allocate({header.height, size / header.height}, DType::u8)};
     check(spng_decode_image(context_.get(), TensorAccess::writable(image.pixels), size, format,
                             flags));
     check(spng_decode_chunks(context_.get()));
     if (spng_exif exif = {}; spng_get_exif(context_.get(), &exif) == 0) {
-      image.exif = std::string(exif_mark).append(exif.data, exif.length);
+      image.orientation = orientation_in(std::string(exif_mark).append(exif.data, exif.length));
     }
     return image;
   }

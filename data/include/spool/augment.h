@@ -4,8 +4,8 @@
 // the picture's height and width, and moves with it, each pixel taking its nearest one's value.
 #pragma once
 
+#include <spool/image_folder.h>
 #include <spool/random.h>
-#include <spool/sample.h>
 
 #include <array>
 
@@ -39,6 +39,9 @@ struct RandomCropOptions {
 /// A random part, resized to `size`.
 Sample random_resized_crop(Sample sample, const Ints& size, const Generator& random,
                            const RandomCropOptions& options = {});
+/// The same bits as from `folder[index]`, but sooner: of a JPEG, it decodes little but that part.
+Sample random_resized_crop(const ImageFolder& folder, int64_t index, const Ints& size,
+                           const Generator& random, const RandomCropOptions& options = {});
 
 struct FlipOptions {
   detail::NamedFields named = {};

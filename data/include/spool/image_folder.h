@@ -21,14 +21,15 @@ class ImageFolder {
   explicit ImageFolder(const std::string& folder, const ImageFolderOptions& options = {});
 
   int64_t size() const { return std::ssize(paths_); }
-  /// Loads the picture, as u8 [H,W,3]. The target is its class's number, as i64 [].
+  /// Loads the picture, as u8 [H,W,3]. The target is its label, as i64 [].
   Sample operator[](int64_t index) const;
 
   const std::vector<std::string>& classes() const& { return classes_; }
   std::vector<std::string> classes() const&& { return classes_; }
-  const std::vector<std::string>& paths() const& { return paths_; }
-  std::vector<std::string> paths() const&& { return paths_; }
-  /// The number of each picture's class, as i64 [size].
+  std::string path(int64_t index) const;
+  /// The number of its class.
+  int64_t label(int64_t index) const;
+  /// All of them, as i64 [size].
   Tensor labels() const { return tensor(labels_); }
   /// The files that were left out, but for hidden ones and clutter.
   std::vector<std::string> skipped() const { return skipped_; }
@@ -38,6 +39,7 @@ class ImageFolder {
 
  private:
   ImageFolder() = default;
+  int64_t checked(int64_t index) const;
 
   std::vector<std::string> classes_;
   std::vector<std::string> paths_;

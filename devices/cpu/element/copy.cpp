@@ -50,11 +50,17 @@ kernels::Walk<2> order_of_rows(const kernels::Copy& copy, bool stream) {
 }
 
 /// For elements of one or two bytes, in contiguous rows.
-void copy_byte_rows(const TileInput& x, const TileOutput& y, DType dtype) {
-  for (int64_t row = 0; row < y.rows; ++row) {
-    std::memcpy(advanced(y.data, row * y.row_stride, dtype),
-                advanced(x.data, row * x.row_stride, dtype), y.count * size_of(dtype));
-  }
+void copy_byte_rows(const TileInput x, const TileOutput y, DType dtype) {
+  const int64_t size = size_of(dtype);
+  const auto copy = [&](auto bytes) {
+    for (int64_t row = 0; row < y.rows; ++row) {
+      std::memcpy(static_cast<char*>(y.data) + row * y.row_stride * size,
+                  static_cast<const char*>(x.data) + row * x.row_stride * size, bytes);
+    }
+  };
+  // Flipping or turning an RGB picture moves pixel by pixel, which is not worth a call each.
+  if (y.count * size == 3) return copy(std::integral_constant<int, 3>());
+  copy(y.count * size);
 }
 
 template <class Move>
