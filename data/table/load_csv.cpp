@@ -3,6 +3,7 @@
 #include <spool/runtime.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/settings.h"
 #include "data/names.h"
@@ -57,6 +58,11 @@ CsvPlan plan_reading(InputFile& file, const CsvOptions& options) {
                             !is_category && !has_missing_number});
   }
   if (plan.columns.empty()) fail(file.name(), "ignore leaves no column to read");
+  plan.is_all_numbers =
+      std::ranges::equal(plan.columns, std::views::iota(int64_t{0}, std::ssize(plan.layout.names)),
+                         [&](const CsvPlan::Column& column, int64_t cell) {
+                           return column.cell == cell && column.takes_any_number;
+                         });
   return plan;
 }
 

@@ -7,14 +7,17 @@
 
 namespace spool::detail {
 
-/// Digits, a sign, a decimal mark and an exponent. Nearly every cell is no more, so this is inline
-/// and returns no optional.
+/// Reads digits, a sign, a decimal mark and an exponent from the start of `text`, and returns their
+/// length. Nearly every cell is no more, so this is inline.
+inline std::size_t read_plain(std::string_view text, char decimal, double& value) {
+  const fast_float::parse_options options(fast_float::chars_format::general, decimal);
+  return fast_float::from_chars_advanced(text.data(), text.data() + text.size(), value, options)
+             .ptr -
+         text.data();
+}
+
 inline bool parse_plain(std::string_view text, char decimal, double& value) {
-  const char* const end = text.data() + text.size();
-  const auto result = fast_float::from_chars_advanced(
-      text.data(), end, value,
-      fast_float::parse_options(fast_float::chars_format::general, decimal));
-  return result.ec != std::errc::invalid_argument && result.ptr == end;
+  return !text.empty() && read_plain(text, decimal, value) == text.size();
 }
 
 /// The number in `text`, whose decimal mark is '.' or ','. Its thousands may be set apart by the

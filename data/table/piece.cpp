@@ -41,11 +41,36 @@ void Piece::feed(std::string_view text) try {
   bytes += std::ssize(text);
   if (values.empty()) values.reserve(text.size() / 4);
   is_all_ascii_ = is_all_ascii_ && is_ascii(text);
-  tokenizer_.feed(text, [&](int64_t row, Tokenizer::Cells cells) {
+  const auto visit = [&](int64_t row, Tokenizer::Cells cells) {
     if (row > rows_above_data_) add_row(row, cells);
-  });
+  };
+  // Once the decimal mark is sure, the data has begun.
+  const auto shortcut = [&](std::string_view line) {
+    return plan_.is_all_numbers && plan_.layout.separator != plan_.decimal && sure_number &&
+           add_plain_numbers(line);
+  };
+  tokenizer_.feed(text, visit, shortcut);
 } catch (const RowFault& found) {
   fault = found;
+}
+
+/// Each number shows where its cell ends, which saves cutting the line up first.
+[[gnu::flatten]] bool Piece::add_plain_numbers(std::string_view line) {
+  const std::size_t first = values.size();
+  values.resize(first + plan_.columns.size());
+  for (double& value : std::span(values).subspan(first)) {
+    const std::size_t length = read_plain(line, plan_.decimal, value);
+    if (length == 0 || !(std::abs(value) < 0x1p53)) break;
+    if (length == line.size() && &value == &values.back()) {
+      ++rows;
+      last_label.clear();
+      return true;
+    }
+    if (length == line.size() || line[length] != plan_.layout.separator) break;
+    line.remove_prefix(length + 1);
+  }
+  values.resize(first);
+  return false;
 }
 
 void Piece::add_row(int64_t row, Tokenizer::Cells cells) {

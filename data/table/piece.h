@@ -20,6 +20,8 @@ struct CsvPlan {
   CsvLayout layout;
   std::vector<Column> columns = {};
   char decimal = '.';
+  /// Every cell is read, in its own order, and takes any number.
+  bool is_all_numbers = false;
 };
 
 /// A cell that an error may have to name.
@@ -66,6 +68,7 @@ class Piece {
   std::string last_label;
 
  private:
+  bool add_plain_numbers(std::string_view line);
   void add_row(int64_t row, Tokenizer::Cells cells);
   double label_value(std::size_t column, std::string_view text);
   double number_value(std::size_t column, std::string_view text);

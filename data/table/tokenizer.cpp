@@ -110,7 +110,7 @@ void Tokenizer::parse(std::string_view text) {
   }
 }
 
-void Tokenizer::feed(std::string_view text, Visit visit) {
+void Tokenizer::feed(std::string_view text, Visit visit, std::optional<Shortcut> shortcut) {
   visit_ = visit;
   if (text.empty()) {
     if (csv_fini(&parser_, end_cell, end_row, this) != 0) {
@@ -134,7 +134,12 @@ void Tokenizer::feed(std::string_view text, Visit visit) {
       rows_ += end != text.npos;
     } else if (row_bytes_ == 0 && end < quote) {
       // libcsv would take several times as long over a whole line without quotes.
-      split(text.substr(start, end - start));
+      const std::string_view line = text.substr(start, end - start);
+      if (shortcut && (*shortcut)(line)) {
+        ++rows_;
+      } else {
+        split(line);
+      }
     } else {
       row_bytes_ += static_cast<int64_t>(next - start);
       parse(text.substr(start, next - start));

@@ -21,6 +21,8 @@ class Tokenizer {
  public:
   using Cells = std::span<const std::string_view>;
   using Visit = FunctionRef<void(int64_t row, Cells cells)>;
+  /// May deal with a whole line that has no quotes, and then returns true.
+  using Shortcut = FunctionRef<bool(std::string_view line)>;
 
   Tokenizer(char separator, bool has_quotes, int64_t lines_to_skip);
   Tokenizer(const Tokenizer&) = delete;
@@ -29,7 +31,7 @@ class Tokenizer {
 
   /// Visits the rows that `text` completes, but for blank ones. Empty text is the file's end.
   /// Throws a RowFault, or what `visit` does.
-  void feed(std::string_view text, Visit visit);
+  void feed(std::string_view text, Visit visit, std::optional<Shortcut> shortcut = {});
 
   int64_t rows() const { return rows_; }
   /// Whether a new tokenizer could go on from here.
