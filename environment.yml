@@ -15,6 +15,8 @@ dependencies:
   - nlohmann_json
   - zlib
   - libzip
+  - protozero
+  - libboost-headers
   # For the examples and the tests.
   - cli11
   - dlpack

@@ -42,7 +42,7 @@ int main(int argc, char** argv) try {
   app.add_option("--pictures", pictures, "A folder with a subfolder for each class");
   app.add_flag("--jitter", jitters, "Also change the pictures' colours");
   app.add_option("--table", table, "A CSV file of numbers");
-  app.add_flag("--again", is_again, "Time the second load, which reuses the memory of the first");
+  app.add_flag("--again", is_again, "Time a second load");
   CLI11_PARSE(app, argc, argv);
   if (!pictures.empty()) time_epoch(pictures, jitters);
   if (!table.empty()) {

@@ -136,8 +136,12 @@ ImageFolder::ImageFolder(const std::string& folder, const ImageFolderOptions& op
   });
   if (!options.skip_unusable) detail::refuse_unusable(folder, files);
   for (detail::FoundFile& file : files) {
-    (file.problem.empty() ? paths_ : skipped_).push_back(std::move(file.path));
-    if (file.problem.empty()) labels_.push_back(file.label);
+    if (!file.problem.empty()) {
+      skipped_.push_back(std::move(file.problem));
+      continue;
+    }
+    paths_.push_back(std::move(file.path));
+    labels_.push_back(file.label);
   }
   for (int64_t label = 0; options.classes.empty() && label < std::ssize(classes_); ++label) {
     if (std::ranges::binary_search(labels_, label)) continue;

@@ -20,18 +20,20 @@ class PngReader {
   explicit PngReader(const ImageFile& file) : path_(file.path) {
     // Text and colour profiles are compressed too, and could swell a thousandfold.
     constexpr std::size_t most_beside_pixels = 64 << 20;
-    check(spng_set_chunk_limits(context_.get(), INT32_MAX, most_beside_pixels));
-    check(spng_set_option(context_.get(), SPNG_CHUNK_COUNT_LIMIT, 100'000));
+    check(spng_set_chunk_limits(context_.get(), most_beside_pixels, most_beside_pixels));
     check(spng_set_png_buffer(context_.get(), file.bytes.data(), file.bytes.size()));
     check(spng_get_ihdr(context_.get(), &header));
     file.check_size(header.height, header.width);
+    // libspng does not read the last four bytes.
+    if (file.bytes.rfind("IEND\xAE\x42\x60\x82") == std::string::npos) check(SPNG_IO_EOF);
   }
 
   bool has_transparency() const {
     spng_trns colours = {};
-    return header.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA ||
-           header.color_type == SPNG_COLOR_TYPE_TRUECOLOR_ALPHA ||
-           spng_get_trns(context_.get(), &colours) == 0;
+    const int error = spng_get_trns(context_.get(), &colours);
+    if (error != SPNG_ECHUNKAVAIL) check(error);
+    return error == 0 || header.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA ||
+           header.color_type == SPNG_COLOR_TYPE_TRUECOLOR_ALPHA;
   }
 
   /// The pixels are u8 [H, bytes in a row].

@@ -114,12 +114,12 @@ Table load_csv(const std::string& path, const CsvOptions& options) try {
   detail::InputFile file(path);
   detail::CsvPlan plan = detail::plan_reading(file, options);
   plan.decimal = options.decimal.value_or('.');
-  std::optional<detail::TableBuilder> table(std::in_place, file, plan);
+  std::optional<detail::TableBuilder> table(std::in_place, path, plan);
   detail::read_pieces(file, plan, *table);
   // The first decimal comma is nearly always in the first rows, so starting again costs little.
   if (const std::optional<std::string> reason = table->sign_of_decimal_comma()) {
     plan.decimal = ',';
-    table.emplace(file, plan, reason);
+    table.emplace(path, plan, reason);
     detail::read_pieces(file, plan, *table);
   }
   return table->finish();

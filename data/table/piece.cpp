@@ -38,7 +38,6 @@ bool Piece::is_whole() const {
 
 void Piece::feed(std::string_view text) try {
   if (fault) return;
-  bytes += std::ssize(text);
   if (values.empty()) values.reserve(text.size() / 4);
   is_all_ascii_ = is_all_ascii_ && is_ascii(text);
   const auto visit = [&](int64_t row, Tokenizer::Cells cells) {

@@ -50,7 +50,6 @@ class Piece {
   bool is_whole() const;
   int64_t file_rows() const { return tokenizer_.rows(); }
 
-  int64_t bytes = 0;
   int64_t rows = 0;
   /// A category's value is its label's place in the column's `labels`.
   std::vector<double> values;

@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/tensor_access.h"
 #include "data/names.h"
 
 namespace spool::detail {
 
-TableBuilder::TableBuilder(const InputFile& file, const CsvPlan& plan,
+TableBuilder::TableBuilder(const std::string& path, const CsvPlan& plan,
                            std::optional<std::string> comma_sign)
-    : file_(file),
+    : path_(path),
       plan_(plan),
       is_decimal_sure_(plan.options.decimal || comma_sign),
       comma_sign_(std::move(comma_sign)) {
@@ -23,7 +22,7 @@ TableBuilder::TableBuilder(const InputFile& file, const CsvPlan& plan,
     if (!column.given_labels) continue;
     for (int64_t code = 0; const std::string& label : *column.given_labels) {
       if (numbers_of_labels_[i].emplace(composed(label), code++).second) continue;
-      fail(file.name(), "the codes of {} have {} twice", in_quotes(plan.layout.names[column.cell]),
+      fail(path, "the codes of {} have {} twice", in_quotes(plan.layout.names[column.cell]),
            in_quotes(label));
     }
   }
@@ -43,15 +42,8 @@ bool TableBuilder::add(Piece& piece) {
     if (!is_kept_[i]) is_kept_[i] = piece.first_filled[plan_.columns[i].cell] < rows;
   }
   for (const auto& [column, numbers] : numbers_of_labels_) renumber_labels(piece, column, rows);
-  bytes_ += piece.bytes;
-  if (const int64_t needed = rows_ + rows; !values_.defined() || needed > values_.dim(0)) {
-    // Room for the rest of the file if it goes on like this, since fresh memory is slow to fill.
-    const double parts =
-        std::max(static_cast<double>(file_.size()) / static_cast<double>(bytes_), 1.0);
-    const auto expected = static_cast<int64_t>(1.125 * parts * static_cast<double>(needed));
-    reserve(std::min(expected + 1, rows_ + wanted));
-  }
-  std::copy_n(piece.values.begin(), rows * values_.dim(1), row_at(rows_));
+  values_->reserve((rows_ + rows) * plan_.columns.size());
+  std::copy_n(piece.values.begin(), rows * plan_.columns.size(), row_at(rows_));
   rows_ += rows;
   if (rows == wanted) return false;
   if (piece.fault) {
@@ -68,7 +60,7 @@ bool TableBuilder::add(Piece& piece) {
 
 void TableBuilder::weigh_fault(const Piece& piece, const RowFault& fault) {
   if (piece.foreign_number && comma_sign_) {
-    fail(file_.name(),
+    fail(path_,
          "{} has a decimal comma, but {} has not; give decimal, and mend or ignore the others",
          *comma_sign_, place_of(*piece.foreign_number));
   }
@@ -76,7 +68,7 @@ void TableBuilder::weigh_fault(const Piece& piece, const RowFault& fault) {
     comma_sign_ = place_of(*piece.foreign_number);
     return;
   }
-  fail(file_.name(), "row {}{}{}", file_rows_ + fault.row, fault.problem,
+  fail(path_, "row {}{}{}", file_rows_ + fault.row, fault.problem,
        rows_ == 0 ? "" : fmt::format(". To stop above this row, set max_rows to {}", rows_));
 }
 
@@ -90,7 +82,7 @@ void TableBuilder::renumber_labels(Piece& piece, std::size_t column, int64_t row
           numbers.try_emplace(std::move(label), numbers.size()).first->second);
     if (numbers.contains(label)) return static_cast<double>(numbers[label]);
     if (plan_.options.unknown_as_missing) return NAN;
-    fail(file_.name(), "{} is none of the codes' labels, {}; mend it, or set unknown_as_missing",
+    fail(path_, "{} is none of the codes' labels, {}; mend it, or set unknown_as_missing",
          place_of({row, 0, describe_cell(plan_, column, text)}), list_in_quotes(*given));
   };
   std::vector<double> renumbered;
@@ -119,21 +111,11 @@ void TableBuilder::refuse_totals() const {
     }
     const bool is_total = std::abs(row_at(rows_ - 1)[i] - total) < 1e-3 * std::abs(total);
     if (plan_.columns[i].is_category || !is_total) continue;
-    fail(file_.name(),
+    fail(path_,
          "row {}, {}, looks like a row of totals; set max_rows to {} to leave it out, or to {} to "
          "keep it",
          last_row_, in_quotes(last_label_), rows_ - 1, rows_);
   }
-}
-
-double* TableBuilder::row_at(int64_t row) const {
-  return static_cast<double*>(TensorAccess::writable(values_)) + row * values_.dim(1);
-}
-
-void TableBuilder::reserve(int64_t rows) {
-  Tensor old =
-      std::exchange(values_, TensorAccess::allocate({rows, plan_.columns.size()}, DType::f64));
-  if (rows_ > 0) std::copy_n(old.values<double>().begin(), rows_ * old.dim(1), row_at(0));
 }
 
 std::vector<std::string> TableBuilder::sort_labels(std::size_t column) {
@@ -153,9 +135,9 @@ std::vector<std::string> TableBuilder::sort_labels(std::size_t column) {
 
 Table TableBuilder::finish() {
   if (rows_ == 0)
-    fail(file_.name(), "has a header, in row {}, but no rows of data", plan_.layout.first_row);
+    fail(path_, "has a header, in row {}, but no rows of data", plan_.layout.first_row);
   if (doubt_ && !is_decimal_sure_) {
-    fail(file_.name(),
+    fail(path_,
          "{} could have a decimal mark or one between thousands, and no other cell tells; set "
          "decimal to '.' or ','",
          *doubt_);
@@ -170,8 +152,7 @@ Table TableBuilder::finish() {
     names.push_back(plan_.layout.names[plan_.columns[i].cell]);
     if (plan_.columns[i].is_category) codes[names.back()] = sort_labels(i);
   }
-  if (values_.dim(0) > rows_ + rows_ / 4) reserve(rows_);
-  Tensor values = TensorAccess::view(values_, {rows_, plan_.columns.size()});
+  Tensor values = GrowingValues::finish(values_, {rows_, plan_.columns.size()});
   if (kept.size() < plan_.columns.size()) values = take(values, tensor(kept), 1);
   return {std::move(names), values, std::move(codes)};
 }

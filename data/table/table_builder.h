@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/table/growing_values.h"
 #include "data/table/piece.h"
 
 namespace spool::detail {
@@ -8,7 +9,7 @@ namespace spool::detail {
 class TableBuilder {
  public:
   /// `comma_sign` is what an earlier attempt's `sign_of_decimal_comma` gave.
-  TableBuilder(const InputFile& file, const CsvPlan& plan,
+  TableBuilder(const std::string& path, const CsvPlan& plan,
                std::optional<std::string> comma_sign = {});
 
   /// Returns false if it wants no more.
@@ -21,19 +22,17 @@ class TableBuilder {
   /// Throws, unless it is the first sign of a decimal comma.
   void weigh_fault(const Piece& piece, const RowFault& fault);
   void renumber_labels(Piece& piece, std::size_t column, int64_t rows);
-  double* row_at(int64_t row) const;
-  void reserve(int64_t rows);
+  double* row_at(int64_t row) const { return values_->data() + row * plan_.columns.size(); }
   /// Gives the labels of a categorical column, and leaves their codes in `values_`.
   std::vector<std::string> sort_labels(std::size_t column);
   void refuse_totals() const;
   std::string place_of(const CellNote& note) const;
 
-  const InputFile& file_;
+  const std::string& path_;
   const CsvPlan& plan_;
   int64_t rows_ = 0;
   int64_t file_rows_ = 0;
-  int64_t bytes_ = 0;
-  Tensor values_;  ///< It may have room for more rows.
+  std::shared_ptr<GrowingValues> values_ = std::make_shared<GrowingValues>();
   std::vector<bool> is_kept_;
   /// For each categorical column. Labels are numbered as they come, unless codes were given.
   std::map<std::size_t, std::map<std::string, int64_t>> numbers_of_labels_;

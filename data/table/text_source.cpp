@@ -6,8 +6,12 @@
 namespace spool::detail {
 namespace {
 
+#ifndef SPOOL_CSV_PIECE_BYTES
+#define SPOOL_CSV_PIECE_BYTES (256 << 10)
+#endif
+
 /// Small enough for a core's cache, and large enough to be worth a task.
-constexpr int64_t piece_bytes = 256 << 10;
+constexpr int64_t piece_bytes = SPOOL_CSV_PIECE_BYTES;
 
 }  // namespace
 

@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "commands.h"
-#include "image.h"
 #include "model.h"
 
 namespace resnet18 {

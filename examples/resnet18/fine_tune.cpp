@@ -1,10 +1,7 @@
-#include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <set>
 
 #include "commands.h"
-#include "image.h"
 #include "model.h"
 
 namespace resnet18 {
@@ -12,60 +9,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct ImageFolder {
-  std::string class_names;  ///< One on each line.
-  int64_t classes = 0;
-  std::vector<std::string> paths;
-  std::vector<int64_t> labels;
-};
-
-// In order, and without what desktops and notebooks hide in folders.
-std::set<fs::path> visible_entries(const fs::path& folder) {
-  std::set<fs::path> entries;
-  for (const auto& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && name != "__MACOSX") entries.insert(entry.path());
+/// One on each line.
+std::string class_names_of(const ImageFolder& images, const std::string& folder) {
+  if (images.classes().size() < 2) {
+    throw Error(folder, "needs a subfolder of images for each of two or more classes, but has 1");
   }
-  return entries;
-}
-
-bool has_image_name(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(uint8_t(letter)));
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".png";
-}
-
-void add_images(const fs::path& folder, std::vector<std::string>& paths) {
-  for (const fs::path& entry : visible_entries(folder)) {
-    if (fs::is_directory(entry)) {
-      add_images(entry, paths);
-    } else if (has_image_name(entry)) {
-      paths.push_back(entry);
-    } else {
-      std::fprintf(stderr, "passing over %s: not a .jpg, .jpeg or .png\n", entry.c_str());
+  std::string names;
+  for (const std::string& name : images.classes()) {
+    if (name.find('\n') != std::string::npos) {
+      throw Error(name, "the name of a class cannot hold a line break");
     }
+    names += name + '\n';
   }
-}
-
-ImageFolder list_images(const std::string& folder) {
-  ImageFolder found;
-  for (const fs::path& entry : visible_entries(folder)) {
-    if (!fs::is_directory(entry)) continue;
-    add_images(entry, found.paths);
-    if (found.paths.size() == found.labels.size()) {
-      throw Error(entry.string(), "holds no JPEG or PNG image; add some, or remove the folder");
-    }
-    if (entry.filename().string().find_first_of("\r\n") != std::string::npos) {
-      throw Error(entry.string(), "the name of a class cannot hold a line break");
-    }
-    found.labels.resize(found.paths.size(), found.classes++);
-    found.class_names += entry.filename().string() + '\n';
-  }
-  if (found.classes < 2) {
-    throw Error(folder, "needs a subfolder of images for each of two or more classes, but has " +
-                            std::to_string(found.classes));
-  }
-  return found;
+  return names;
 }
 
 // Finds out now, and not after training, that the result cannot be saved.
@@ -82,13 +38,12 @@ void check_output(const FineTuneFlags& flags, const Metadata& metadata) {
 }
 
 // The backbone does not learn, so each image passes through it only once.
-Tensor features_of(const std::vector<std::string>& paths, const Net& net, Device device) {
-  const auto read = [&](int64_t index, const Generator& /*random*/) {
-    return Sample{.input = prepare(load_image(paths[index]))};
+Tensor features_of(const ImageFolder& images, const Net& net, Device device) {
+  const auto prepared = [](const Sample& sample, const Generator& /*random*/) {
+    return Sample{prepare(sample.input)};
   };
   std::vector<Tensor> features;
-  for (const Batch batch :
-       DataLoader(std::ssize(paths), read, {.batch_size = 16, .device = device})) {
+  for (const Batch batch : DataLoader(images, prepared, {.batch_size = 16, .device = device})) {
     features.push_back(net.backbone(batch.inputs, Mode::eval));
   }
   return concat(features, 0);
@@ -97,15 +52,18 @@ Tensor features_of(const std::vector<std::string>& paths, const Net& net, Device
 }  // namespace
 
 void fine_tune(const FineTuneFlags& flags, Device device) {
-  const ImageFolder images = list_images(flags.folder);
-  const Metadata metadata = {{classes_key, images.class_names}};
+  const ImageFolder images(flags.folder, {.skip_unusable = true});
+  for (const std::string& reason : images.skipped()) {
+    std::fprintf(stderr, "passing over %s\n", reason.c_str());
+  }
+  const Metadata metadata = {{classes_key, class_names_of(images, flags.folder)}};
   check_output(flags, metadata);
   ParameterStore store({.device = device});
-  const Net net(store.root(), images.classes);
+  const Net net(store.root(), std::ssize(images.classes()));
   load_state_dict(flags.weights, store, {.skip = {"fc"}});
 
-  const Tensor features = features_of(images.paths, net, device);
-  const Tensor labels = to(tensor(images.labels), device);
+  const Tensor features = features_of(images, net, device);
+  const Tensor labels = to(images.labels(), device);
   DataLoader loader(features, labels, {.batch_size = 32, .shuffle = true});
   AdamW optimizer({.learning_rate = 0.01});
   for (int epoch = 1; epoch <= flags.epochs; ++epoch) {

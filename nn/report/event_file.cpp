@@ -33,8 +33,7 @@ std::string record_of(double wall_time, FunctionRef<void(protozero::pbf_writer&)
   protozero::pbf_writer event(message);
   event.add_double(wall_time_field, wall_time);
   add_fields(event);
-  const std::string length = little_endian<uint64_t>(message.size());
-  return length + masked_crc32c(length) + message + masked_crc32c(message);
+  return framed_record(message);
 }
 
 void read_summary(protozero::pbf_reader summary, ScalarEvent& scalar) {
@@ -70,6 +69,11 @@ ScalarEvent read_event(std::string_view message) {
 }
 
 }  // namespace
+
+std::string framed_record(const std::string& message) {
+  const std::string length = little_endian<uint64_t>(message.size());
+  return length + masked_crc32c(length) + message + masked_crc32c(message);
+}
 
 std::string event_file_header(double wall_time) {
   constexpr int start = 1;

@@ -16,6 +16,9 @@ struct ScalarEvent {
   double wall_time = 0;  ///< Seconds since 1970.
 };
 
+/// `message` with its length and their checksums.
+std::string framed_record(const std::string& message);
+
 /// How a file begins. It tells a reader to forget what earlier files of its folder held.
 std::string event_file_header(double wall_time);
 std::string event_record(const ScalarEvent& event);

@@ -77,12 +77,13 @@ void EventLog::read_last_file() {
   std::set<int64_t> generations;
   for (const fs::path& path : fs::directory_iterator(folder_)) {
     const int64_t number = std::atoll(path.stem().extension().string().erase(0, 1).c_str());
-    if (number > 0 && number < INT64_MAX / 2 && path == path_of(number)) generations.insert(number);
+    if (number <= 0 || number > INT64_MAX / 2 || path != path_of(number)) continue;
+    if (!fs::is_empty(path)) generations.insert(number);
   }
   if (generations.empty()) return;
   generation_ = generations.extract(std::prev(generations.end())).value();
   // A kill can leave a file beside the one that has replaced it.
-  for (const int64_t older : generations) set_aside(older);
+  for (const int64_t older : generations) retire(older, true);
   InputFile file(path_of(generation_));
   must_keep_file_ =
       !read_events(file.read_string(file.size(), "it"), [&](const ScalarEvent& event) {
@@ -121,9 +122,12 @@ bool EventLog::try_to_append(const ScalarEvent& event) {
   return ::write(file_.get(), record.data(), record.size()) == std::ssize(record);
 }
 
-void EventLog::set_aside(int64_t generation) const {
+void EventLog::retire(int64_t generation, bool keeps_content) const {
+  const fs::path path = path_of(generation);
   const fs::path hidden_from_readers = folder_ / fmt::format("superseded.{:010}", generation);
-  std::rename(path_of(generation).c_str(), hidden_from_readers.c_str());
+  if (keeps_content && std::rename(path.c_str(), hidden_from_readers.c_str()) != 0) return;
+  // An empty file stays, since a reader whose file has gone never looks for the next.
+  const Descriptor empty(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
 }
 
 void EventLog::write_new_file() {
@@ -138,11 +142,7 @@ void EventLog::write_new_file() {
     }
   }
   write_atomically(path_of(next), bytes);
-  if (std::exchange(must_keep_file_, false)) {
-    set_aside(generation_);
-  } else {
-    ::unlink(path_of(generation_).c_str());
-  }
+  if (generation_ > 0) retire(generation_, std::exchange(must_keep_file_, false));
   generation_ = next;
   is_untidy_ = false;
   file_ = Descriptor(::open(path_of(next).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));

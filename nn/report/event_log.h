@@ -10,9 +10,10 @@
 
 namespace spool::detail {
 
-/// A run's folder for TensorBoard. It has one file of Spool's, with each step of a name once and in
-/// order. Values are appended. One that outdates others makes a new file take the old one's place,
-/// since TensorBoard's readers disagree on which of two values holds. Threads may share it.
+/// A run's folder for TensorBoard. One of Spool's files there is not empty, and has each step of a
+/// name once and in order. Values are appended. One that outdates others makes a new file take the
+/// old one's place, since TensorBoard's readers disagree on which of two values holds. Threads may
+/// share it.
 class EventLog {
  public:
   /// A process has one for each folder.
@@ -37,7 +38,7 @@ class EventLog {
   std::filesystem::path path_of(int64_t generation) const;
   void read_last_file();
   bool try_to_append(const ScalarEvent& event);
-  void set_aside(int64_t generation) const;
+  void retire(int64_t generation, bool keeps_content) const;
   void write_new_file();
 
   std::filesystem::path folder_;
@@ -49,7 +50,7 @@ class EventLog {
   Descriptor file_;         ///< Closed if the file cannot be appended to.
   bool is_untidy_ = false;
   uint64_t late_values_ = 0;
-  /// The file holds what `curves_` has lost, so it is set aside and not deleted.
+  /// The file holds what `curves_` has lost, so it is set aside and not emptied.
   bool must_keep_file_ = false;
   bool has_kept_file_ = false;  ///< Since the last rewind.
 };

@@ -1,6 +1,7 @@
 // What the code in the docs may take for granted.
 #pragma once
 
+#include <spool/data.h>
 #include <spool/spool.h>
 
 #include <iostream>

@@ -111,13 +111,16 @@ void read_checkpoint(const std::string& path) {
   }
 }
 
-constexpr std::array readers = {
+const std::array readers = {
     Reader{"npy", write_npy_seeds, [](const std::string& path) { use(load_npy(path)); }},
     Reader{"npz", write_npz_seeds, [](const std::string& path) { use(load_npz(path)); }},
     Reader{"safetensors", write_safetensors_seeds,
            [](const std::string& path) { use(load_safetensors(path)); }},
     Reader{"idx", write_idx_seeds, [](const std::string& path) { use(load_idx(path)); }},
     Reader{"checkpoint", write_checkpoint_seeds, read_checkpoint},
+    csv_reader,
+    image_reader,
+    events_reader,
 };
 
 }  // namespace
@@ -125,7 +128,7 @@ constexpr std::array readers = {
 const Reader& reader_of(std::string_view format) {
   const auto reader = std::ranges::find(readers, format, &Reader::format);
   if (reader == readers.end()) {
-    detail::fail("--format", "'{}' is not npy, npz, safetensors, idx or checkpoint", format);
+    detail::fail("--format", "'{}' is none of the formats in tests/fuzz/run", format);
   }
   return *reader;
 }

@@ -13,6 +13,10 @@ struct Reader {
   void (*read)(const std::string& path);
 };
 
+extern const Reader csv_reader;
+extern const Reader image_reader;
+extern const Reader events_reader;
+
 /// Throws if there is no such format.
 const Reader& reader_of(std::string_view format);
 

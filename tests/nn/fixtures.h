@@ -3,6 +3,8 @@
 
 #include <spool/spool.h>
 
+#include <cmath>
+
 #include "tests/support/check.h"
 #include "tests/support/paths.h"
 

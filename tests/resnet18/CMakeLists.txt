@@ -4,10 +4,9 @@ if(NOT TARGET resnet18)
   return()
 endif()
 
-add_executable(resnet18_tests resnet18_test.cpp
-  ${PROJECT_SOURCE_DIR}/tests/examples/process.cpp ${PROJECT_SOURCE_DIR}/examples/resnet18/image.cpp)
+add_executable(resnet18_tests resnet18_test.cpp ${PROJECT_SOURCE_DIR}/tests/examples/process.cpp)
 spool_test_options(resnet18_tests)
-target_link_libraries(resnet18_tests PRIVATE test_support PkgConfig::SPOOL_IMAGES)
+target_link_libraries(resnet18_tests PRIVATE test_support spool_data_objects)
 add_dependencies(resnet18_tests resnet18)
 
 add_test(NAME resnet18_tests COMMAND resnet18_tests --test-case-exclude=pretrained*)

@@ -1,6 +1,6 @@
-"""Makes the resnet18 tests' images, and records what PyTorch computes from one of them.
+"""Records what PyTorch computes from a generated image.
 
-record.py MODEL.safetensors    needs PyTorch, safetensors and Pillow
+record.py MODEL.safetensors    needs PyTorch and safetensors
 """
 
 import itertools
@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-FOLDER = Path(__file__).parent / "fixtures"
+FOLDER = Path(__file__).parent
 TARGET_CLASS = 1
 CROP = 64
 
@@ -110,36 +109,7 @@ def record_values(weights: str) -> None:
     save_file({k: v.contiguous() for k, v in values.items()}, FOLDER / "values.safetensors")
 
 
-def write_images() -> None:
-    """One picture of six flat squares, in the forms that cameras and editors save."""
-    colours = [[(200, 30, 30), (30, 200, 30), (30, 30, 200)], [(0,) * 3, (128,) * 3, (255,) * 3]]
-    pixels = np.array(colours, "u1").repeat(8, 0).repeat(8, 1)
-    image = Image.fromarray(pixels)
-    image.save(FOLDER / "plain.png")
-    image.quantize(6).save(FOLDER / "palette.png")
-    white = pixels.min(-1, keepdims=True) == 255
-    Image.fromarray(np.dstack([pixels, np.full_like(white, 255, "u1")]) * ~white).save(
-        FOLDER / "transparent.png"
-    )
-    Image.fromarray(pixels[..., 1].astype("u2") * 257).save(FOLDER / "grey16.png")
-
-    def save_jpeg(picture: Image.Image, name: str, **options: object) -> None:
-        picture.save(FOLDER / name, quality=95, subsampling=0, optimize=True, **options)
-
-    save_jpeg(image, "progressive.jpg", progressive=True)
-    save_jpeg(image.convert("CMYK"), "cmyk.jpg")
-    turn = Image.Transpose
-    as_stored = [turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM, turn.TRANSPOSE]
-    as_stored += [turn.ROTATE_90, turn.TRANSVERSE, turn.ROTATE_270]
-    for orientation, method in enumerate(as_stored, 2):
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        save_jpeg(image.transpose(method), f"orientation{orientation}.jpg", exif=exif)
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    FOLDER.mkdir(exist_ok=True)
-    write_images()
     record_values(sys.argv[1])

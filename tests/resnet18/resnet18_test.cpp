@@ -1,9 +1,6 @@
-#include <stb_image_write.h>
-
 #include <cstdlib>
 #include <filesystem>
 
-#include "examples/resnet18/image.h"
 #include "examples/resnet18/model.h"
 #include "tests/examples/process.h"
 #include "tests/support/check.h"
@@ -12,15 +9,10 @@
 namespace spool::testing {
 namespace {
 
-using resnet18::load_image;
 using resnet18::prepare;
 
-std::string fixture(const std::string& name) {
-  return source_path("tests/resnet18/fixtures/" + name);
-}
-
 Tensor recorded(const std::string& name) {
-  return load_safetensors(fixture("values.safetensors")).at(name);
+  return load_safetensors(source_path("tests/resnet18/values.safetensors")).at(name);
 }
 
 /// Writes a PNG, or a JPEG if `path` says so.
@@ -30,9 +22,7 @@ void draw(const std::string& path, int height, int width,
   for (int i = 0; i < std::ssize(pixels); ++i)
     pixels[i] = value(i / 3 / width, i / 3 % width, i % 3);
   std::filesystem::create_directories(std::filesystem::path(path).parent_path());
-  REQUIRE((path.ends_with(".png")
-               ? stbi_write_png(path.c_str(), width, height, 3, pixels.data(), 0)
-               : stbi_write_jpg(path.c_str(), width, height, 3, pixels.data(), 95)));
+  save_image(path, tensor(pixels, {height, width, 3}));
 }
 
 /// The image of record.py.
@@ -42,10 +32,17 @@ void draw_rings(const std::string& path) {
   });
 }
 
-Tensor prepared_rings() {
+Tensor rings() {
   const TemporaryFolder folder;
   draw_rings(folder / "rings.png");
-  return prepare(load_image(folder / "rings.png"));
+  return load_image(folder / "rings.png");
+}
+
+/// Without rounding to bytes, as in record.py.
+Tensor prepared_rings() {
+  const Tensor resized =
+      resize_image(cast(rings(), DType::f32), 235, {.interpolation = Interpolation::bicubic});
+  return normalize_image(center_crop(clamp(resized, 0, 255), 224) / 255);
 }
 
 /// Where scripts/fetch-resnet18 puts `name`. Without it, the tests end with the status of a skip.
@@ -71,44 +68,15 @@ Outcome fails_naming(const Finished& run, const std::string& words) {
   return {run.status == 1 && run.output.find(words) != std::string::npos ? "" : '>' + run.output};
 }
 
-TEST_CASE("an image is the same however it was saved") {
-  const Tensor plain = load_image(fixture("plain.png"));
-  CHECK(has_values(slice(plain, {0, 0}, {16, 24}, {8, 8}),
-                   {200, 30, 30, 30, 200, 30, 30, 30, 200, 0, 0, 0, 128, 128, 128, 255, 255, 255}));
-  CHECK(has_same_bits(load_image(fixture("palette.png")), plain));
-  CHECK(has_same_bits(load_image(fixture("transparent.png")), plain));
-  CHECK(
-      has_same_bits(load_image(fixture("grey16.png")), take(plain, tensor<int64_t>({1, 1, 1}), 2)));
-
-  std::vector<std::string> jpegs = {"progressive.jpg", "cmyk.jpg"};
-  for (int turn = 2; turn <= 8; ++turn)
-    jpegs.push_back("orientation" + std::to_string(turn) + ".jpg");
-  for (const std::string& name : jpegs) {
-    INFO(name);
-    CHECK(is_close(load_image(fixture(name)), plain, {.atol = 2}));
-  }
-}
-
-TEST_CASE("what is no whole image is refused by its path") {
-  const TemporaryFolder folder;
-  const std::string path = folder / "photo.jpg";
-  CHECK_REFUSED(load_image(path), path, "No such file");
-  write_file(path, "<!DOCTYPE html>");
-  CHECK_REFUSED(load_image(path), path, "JPEG or PNG");
-  for (const char* name : {"whole.png", "whole.jpg"}) {
-    draw(folder / name, 40, 40, [](int y, int x, int channel) { return x * y * (channel + 3); });
-    const std::string bytes = read_file(folder / name);
-    write_file(path, bytes.substr(0, bytes.size() * 3 / 4));
-    CHECK_REFUSED(load_image(path), path, "not a whole");
-  }
-}
-
 TEST_CASE("an image is prepared as PyTorch prepares it") {
   const Tensor x = prepared_rings();
   CHECK(is_close(slice(x, {0, 0}, {224, 224}, {9, 9}), recorded("prepared"), {.atol = 1e-5}));
+  const double half_a_level = 0.501 / 255 / 0.224;
+  CHECK(is_close(prepare(rings()), x, {.atol = half_a_level}));
   for (const Shape& shape : {Shape{1, 1, 3}, Shape{2, 500, 3}}) {
     const Tensor black = tensor<float>({-0.485F / 0.229F, -0.456F / 0.224F, -0.406F / 0.225F});
-    CHECK(is_close(prepare(zeros(shape)), broadcast_to(black, {224, 224, 3})));
+    CHECK(
+        is_close(prepare(zeros(shape, {.dtype = DType::u8})), broadcast_to(black, {224, 224, 3})));
   }
 }
 
@@ -127,9 +95,11 @@ TEST_CASE("wrong weights, labels and folders are refused") {
   CHECK(fails_naming(run_in(folder, labelled), "UTF-16"));
 
   const std::string tune = "fine-tune --weights head --output tuned .";
-  CHECK(fails_naming(run_in(folder, tune), "two or more classes, but has 0"));
+  CHECK(fails_naming(run_in(folder, tune), "for each class, but has none"));
   std::filesystem::create_directory(folder / "cats");
   CHECK(fails_naming(run_in(folder, tune), "cats: holds no JPEG or PNG"));
+  draw(folder / "cats/a.png", 8, 8, [](int, int, int) { return 0; });
+  CHECK(fails_naming(run_in(folder, tune), "two or more classes, but has 1"));
 }
 
 TEST_CASE("fine-tune refuses what it could not save before it reads the weights") {
@@ -173,7 +143,12 @@ TEST_CASE("pretrained: classify names PyTorch's best class" * doctest::test_suit
   REQUIRE_MESSAGE(run.status == 0, run.output);
   const auto best = argmax(recorded("logits"), 1).item<int64_t>();
   CHECK(run.last_line().ends_with("%  %s thing " + std::to_string(best)));
-  CHECK(std::abs(std::stod(run.last_line()) - 100 * max(softmax(recorded("logits"))).item()) < 0.1);
+  // The recorded logits are of an input that was not rounded to bytes.
+  ParameterStore store;
+  const resnet18::Net net(store.root(), 1000);
+  load_state_dict(downloaded("model.safetensors"), store);
+  const Tensor chances = softmax(net(unsqueeze(prepare(rings()), 0), Mode::eval));
+  CHECK(std::abs(std::stod(run.last_line()) - 100 * max(chances).item()) < 0.1);
 }
 
 TEST_CASE("pretrained: a new head tells unseen stripes from checks" *
@@ -192,11 +167,12 @@ TEST_CASE("pretrained: a new head tells unseen stripes from checks" *
   draw_both("test/", "c.jpeg", 6);
   write_file(folder / "train/checks/._a.png", "a resource fork");
   write_file(folder / "train/checks/Thumbs.db", "");
+  write_file(folder / "train/checks/moving.gif", "GIF89a");
 
   const Finished tuning =
       run_in(folder, "fine-tune train --output tuned --weights '" + weights + "'");
   REQUIRE_MESSAGE(tuning.status == 0, tuning.output);
-  CHECK(tuning.output.find("passing over train/checks/Thumbs.db") != std::string::npos);
+  CHECK(tuning.output.find("passing over train/checks/moving.gif: is GIF") != std::string::npos);
   for (const std::string name : {"stripes", "checks"}) {
     const Finished run =
         run_in(folder, "classify --weights tuned --top 1 test/" + name + "/c.jpeg");

@@ -31,7 +31,7 @@ class ImageFolder {
   int64_t label(int64_t index) const;
   /// All of them, as i64 [size].
   Tensor labels() const { return tensor(labels_); }
-  /// The files that were left out, but for hidden ones and clutter.
+  /// "path: why" for each file that was left out, but for hidden ones and clutter.
   std::vector<std::string> skipped() const { return skipped_; }
 
   /// The rest, and `fraction` of each class. A class of two or more pictures is in both.

@@ -228,3 +228,43 @@ TEST_CASE("bad data sets and loader options are refused") {
   const auto ragged = [](int64_t index, const Generator&) { return Sample{zeros(index + 1)}; };
   CHECK_REFUSED(DataLoader(2, ragged, {.batch_size = 2}).next(), "sample 1 is f32[2]", "f32[1]");
 }
+
+TEST_CASE("a sample may have named inputs of any dtypes") {
+  const Tensor images = random_tensor({6, 4, 4}, 1);
+  const Batch all{
+      images, counting(6), {{"mask", images > 0}, {"age", cast(counting(6), DType::u8)}}};
+  std::vector<Sample> samples;
+  for (int64_t i = 0; i < 6; ++i) {
+    const auto row = [&](const Tensor& x) { return take(x, scalar(i)); };
+    samples.push_back(
+        {row(images), scalar(i), {{"mask", row(all["mask"])}, {"age", row(all["age"])}}});
+  }
+  const LoaderOptions options{.batch_size = 4,
+                              .shuffle = true,
+                              .flip = true,
+                              .max_shift = 1,
+                              .device = device_under_test()};
+  for (const DataLoader& loader : {DataLoader(all, options), DataLoader(samples, options)}) {
+    for (Batch batch : DataLoader(loader)) {
+      auto& [inputs, targets] = batch;
+      CHECK(&targets == &batch.targets);
+      CHECK(has_same_bits(batch["mask"], inputs > 0));
+      CHECK(has_same_bits(batch["age"], cast(targets, DType::u8)));
+      CHECK(batch["age"].device() == device_under_test());
+      CHECK_REFUSED(batch["name"], "no input named 'name'", "[age, mask]");
+    }
+  }
+  const auto only_age = [](const Sample& sample, const Generator&) {
+    return Sample{.named_inputs = {{"age", sample.named_inputs.at("age")}}};
+  };
+  CHECK(DataLoader(samples, only_age, {.rank = 1, .ranks = 2}).next()["age"].spec() ==
+        TensorSpec{{0}, DType::u8});
+  CHECK_REFUSED(DataLoader(samples, only_age, {.flip = true}).next(), "unnamed input");
+
+  CHECK_REFUSED(DataLoader(Batch{.named_inputs = {{"a", zeros(2)}, {"b", zeros(3)}}}), "'b' [3]",
+                "first dim");
+  samples[1].named_inputs["age"] = scalar(1.0);
+  CHECK_REFUSED(DataLoader(samples, {.batch_size = 2}).next(), "'age' of sample 1 is f64[]");
+  samples[1].named_inputs.erase("age");
+  CHECK_REFUSED(DataLoader(samples, {.batch_size = 2}).next(), "sample 1 is [mask]", "[age, mask]");
+}

@@ -1,0 +1,7 @@
+spool_add_test_folder(data_tests . spool_data_objects gpu_simulator)
+if(TARGET tabular)
+  target_sources(data_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/examples/process.cpp)
+  add_dependencies(data_tests tabular)
+else()
+  set_source_files_properties(tabular_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
