@@ -26,6 +26,12 @@ std::string composed(std::string_view text) { return normalized(text, 0); }
 
 std::string caseless(std::string_view text) { return normalized(text, UTF8PROC_CASEFOLD); }
 
+std::string loosely_spelt(std::string_view text) {
+  std::string loose = normalized(text, UTF8PROC_CASEFOLD | UTF8PROC_COMPAT);
+  if (loose.ends_with('.')) loose.pop_back();
+  return loose;
+}
+
 std::string list_in_quotes(const std::vector<std::string>& names) {
   constexpr std::size_t most = 12;
   std::string list;

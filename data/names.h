@@ -14,6 +14,8 @@ namespace spool::detail {
 std::string composed(std::string_view text);
 /// The same without letter case, for comparing.
 std::string caseless(std::string_view text);
+/// Also without full-width letters and the like, or a period at the end.
+std::string loosely_spelt(std::string_view text);
 
 /// As "'a', 'b' and 7 more", for a message.
 std::string list_in_quotes(const std::vector<std::string>& names);

@@ -21,11 +21,16 @@ TableBuilder::TableBuilder(const std::string& path, const CsvPlan& plan,
     if (column.is_category) numbers_of_labels_[i] = {};
     if (!column.given_labels) continue;
     for (int64_t code = 0; const std::string& label : *column.given_labels) {
-      if (numbers_of_labels_[i].emplace(composed(label), code++).second) continue;
+      if (numbers_of_labels_[i].emplace(key_of(label, column), code++).second) continue;
       fail(path, "the codes of {} have {} twice", in_quotes(plan.layout.names[column.cell]),
            in_quotes(label));
     }
   }
+}
+
+std::string TableBuilder::key_of(const std::string& label, const CsvPlan::Column& column) const {
+  return column.given_labels && plan_.options.merge_similar_labels == true ? loosely_spelt(label)
+                                                                           : composed(label);
 }
 
 std::string TableBuilder::place_of(const CellNote& note) const {
@@ -76,7 +81,7 @@ void TableBuilder::renumber_labels(Piece& piece, std::size_t column, int64_t row
   std::map<std::string, int64_t>& numbers = numbers_of_labels_[column];
   const std::vector<std::string>* given = plan_.columns[column].given_labels;
   const auto number_of = [&](const std::string& text, int64_t row) -> double {
-    std::string label = composed(text);
+    std::string label = key_of(text, plan_.columns[column]);
     if (!given)
       return static_cast<double>(
           numbers.try_emplace(std::move(label), numbers.size()).first->second);
@@ -122,9 +127,21 @@ std::vector<std::string> TableBuilder::sort_labels(std::size_t column) {
   if (plan_.columns[column].given_labels) return *plan_.columns[column].given_labels;
   std::vector<std::string> labels;
   std::vector<double> codes(numbers_of_labels_[column].size());
+  const std::optional<bool> merges = plan_.options.merge_similar_labels;
+  std::map<std::string, std::size_t> similar;
   for (const auto& [label, number] : numbers_of_labels_[column]) {
-    codes[number] = static_cast<double>(labels.size());
-    labels.push_back(label);
+    const std::size_t code =
+        merges == false ? labels.size()
+                        : similar.emplace(loosely_spelt(label), labels.size()).first->second;
+    codes[number] = static_cast<double>(code);
+    if (code == labels.size()) {
+      labels.push_back(label);
+    } else if (!merges.has_value()) {
+      fail(path_,
+           "the labels {} of column {} could be one; set merge_similar_labels to true or false",
+           list_in_quotes({labels[code], label}),
+           in_quotes(plan_.layout.names[plan_.columns[column].cell]));
+    }
   }
   for (int64_t row = 0; row < rows_; ++row) {
     double& value = row_at(row)[column];

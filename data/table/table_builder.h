@@ -26,6 +26,7 @@ class TableBuilder {
   /// Gives the labels of a categorical column, and leaves their codes in `values_`.
   std::vector<std::string> sort_labels(std::size_t column);
   void refuse_totals() const;
+  std::string key_of(const std::string& label, const CsvPlan::Column& column) const;
   std::string place_of(const CellNote& note) const;
 
   const std::string& path_;

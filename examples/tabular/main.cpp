@@ -179,6 +179,8 @@ int main(int argc, char** argv) try {
   app.add_option_function<char>("--separator", [&](char letter) { csv.separator = letter; });
   app.add_option_function<char>("--decimal", [&](char mark) { csv.decimal = mark; });
   app.add_option("--header", csv.header, "true or false");
+  app.add_option("--merge-similar-labels,--merge_similar_labels", csv.merge_similar_labels,
+                 "true or false");
   app.add_option("--encoding", csv.encoding);
   app.add_option("--quotes", csv.quotes, "true or false");
   app.add_option("--skip-rows,--skip_rows", csv.skip_rows);

@@ -50,6 +50,8 @@ struct CsvOptions {
   CategoryCodes codes = {};
   /// A label that `codes` lacks becomes NaN. Otherwise it is refused.
   bool unknown_as_missing = false;
+  /// Whether labels such as "Ayr", "AYR" and "Ayr." are one. A file that has some needs this said.
+  std::optional<bool> merge_similar_labels = {};
   /// What means NaN, besides an empty cell.
   std::vector<std::string> missing = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan"};
 

@@ -86,6 +86,20 @@ TEST_CASE("where a file is ambiguous, the error names the option that settles it
   CHECK(
       has_values(load_text("\"x\" marks\r\n1,5\n2,5\n", {.skip_rows = 1}).values(), {1, 5, 2, 5}));
 
+  const std::string typed = "town\nayr\nBath\nAyr.\n";
+  CHECK_REFUSED(load_text(typed, by_town), "'Ayr.', 'ayr' of column 'town'",
+                "merge_similar_labels");
+  CHECK(
+      has_values(load_text(typed, {.categories = {"town"}, .merge_similar_labels = false}).values(),
+                 {2, 1, 0}));
+  CHECK(
+      has_values(load_text(typed, {.categories = {"town"}, .merge_similar_labels = true}).values(),
+                 {0, 1, 0}));
+  CHECK(has_values(
+      load_text(typed, {.codes = {{"town", {"BATH", "AYR"}}}, .merge_similar_labels = true})
+          .values(),
+      {1, 0, 1}));
+
   const std::string totalled = "town,area\nAyr,1.5\nBath,2\nTotal,3.5\n";
   CHECK_REFUSED(load_text(totalled, by_town), "row 4", "totals", "max_rows to 2");
   CHECK(load_text(totalled, {.categories = {"town"}, .max_rows = 2}).codes().at("town").size() ==
