@@ -41,15 +41,16 @@ std::string list_in_quotes(const std::vector<std::string>& names) {
   return names.size() > most ? fmt::format("{} and {} more", list, names.size() - most) : list;
 }
 
-NameIndex::NameIndex(std::string_view subject, const std::vector<std::string>& names)
-    : subject_(subject), names_(names) {
+NameIndex::NameIndex(std::string_view subject, const std::vector<std::string>& names,
+                     std::string advice)
+    : subject_(subject), names_(names), advice_(std::move(advice)) {
   for (int64_t i = 0; i < std::ssize(names); ++i) places_[caseless(names[i])].push_back(i);
 }
 
 int64_t NameIndex::at(const std::string& name) const {
   if (!contains(name)) {
-    fail(subject_, "it has no column {}; it has {}", list_in_quotes({name}),
-         list_in_quotes(names_));
+    fail(subject_, "it has no column {}; it has {}{}", list_in_quotes({name}),
+         list_in_quotes(names_), advice_);
   }
   std::vector<int64_t> places = places_.at(caseless(name));
   if (places.size() > 1)

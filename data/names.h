@@ -23,8 +23,9 @@ std::string list_in_quotes(const std::vector<std::string>& names);
 /// Finds a column by its name as it is spelt, or else in any letter case.
 class NameIndex {
  public:
-  /// Errors are in the name of `subject`. Both must outlive this.
-  NameIndex(std::string_view subject, const std::vector<std::string>& names);
+  /// Errors are in the name of `subject`, and end in `advice`. The first two must outlive this.
+  NameIndex(std::string_view subject, const std::vector<std::string>& names,
+            std::string advice = "");
 
   bool contains(const std::string& name) const { return places_.contains(caseless(name)); }
   /// Throws unless there is exactly one.
@@ -33,6 +34,7 @@ class NameIndex {
  private:
   std::string_view subject_;
   const std::vector<std::string>& names_;
+  std::string advice_;
   std::map<std::string, std::vector<int64_t>> places_;
 };
 

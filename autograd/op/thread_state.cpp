@@ -1,10 +1,16 @@
 #include "autograd/op/thread_state.h"
 
+#include <spool/error.h>
 #include <spool/tape.h>
 
 #include <atomic>
 
 namespace spool::detail {
+
+void ThreadState::note_use_of_state() {
+  reader_used_state = true;
+  if (reads_ahead) throw Error("DataLoader", "this sample must be read when its batch is due");
+}
 
 uint64_t ThreadState::next_serial() {
   static std::atomic<uint64_t> threads_seen = 0;

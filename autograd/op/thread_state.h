@@ -25,6 +25,10 @@ struct ThreadState {
   uint64_t reader_call = 0;           ///< A serial for the running call of a loader's reader, or 0.
   /// Whether that call has used a parameter, an optimiser or the like that it did not make.
   bool reader_used_state = false;
+  bool reads_ahead = false;  ///< Then it may not, since a step could be changing that state.
+
+  /// Throws if it may not.
+  void note_use_of_state();
 
   /// Serials rise on each thread, and their high bits tell threads apart.
   uint64_t next_serial();

@@ -67,7 +67,7 @@ class Held {
   explicit Held(const std::shared_ptr<State>& state)
       : lock_(state->mutex), state_(&Journal::find(this_thread().journal, state)) {
     if (ThreadState& thread = this_thread(); thread.reader_call != 0) [[unlikely]] {
-      thread.reader_used_state |= thread.reader_call != state->mutex.made_in_reader;
+      if (thread.reader_call != state->mutex.made_in_reader) thread.note_use_of_state();
     }
   }
 

@@ -1,114 +1,14 @@
 #include "data/table/layout.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "data/names.h"
-#include "data/table/numbers.h"
-#include "data/table/text_source.h"
-#include "data/table/tokenizer.h"
+#include "data/table/head.h"
+#include "data/table/text/text_source.h"
 #include "io/text.h"
 
 namespace spool::detail {
 namespace {
-
-enum class CellKind : uint8_t { missing, number, text };
-
-struct HeadRow {
-  int64_t number;
-  std::vector<std::string> cells;
-  std::vector<CellKind> kinds = {};
-
-  int64_t width() const { return std::ssize(cells); }
-  int64_t count(CellKind kind) const { return std::ranges::count(kinds, kind); }
-  int64_t filled() const { return width() - std::ranges::count(cells, ""); }
-  /// Without the empty cells at the end.
-  int64_t used_width() const {
-    return cells.rend() -
-           std::find_if_not(cells.rbegin(), cells.rend(), std::mem_fn(&std::string::empty));
-  }
-  bool is_all_text() const { return count(CellKind::number) == 0 && count(CellKind::text) > 0; }
-};
-
-/// The first rows that are not blank, as one separator cuts them.
-struct Head {
-  char separator;
-  std::vector<HeadRow> rows = {};
-  std::optional<RowFault> fault = {};
-  int64_t width = 1;
-  /// The rows of that width, or 0 if the separator makes no table of them.
-  int64_t regular_rows = 0;
-  double share_of_numbers = 0;
-};
-
-void read_rows(Head& head, InputFile& file, const CsvOptions& options) {
-  constexpr std::size_t most_rows = 200;
-  constexpr std::size_t most_cells = 100'000;
-  struct Enough {};
-  std::size_t cells_seen = 0;
-  const auto add_row = [&](int64_t number, Tokenizer::Cells cells) {
-    HeadRow& row = head.rows.emplace_back(HeadRow{number, {cells.begin(), cells.end()}});
-    for (const std::string& cell : row.cells) {
-      const bool is_missing = cell.empty() || std::ranges::count(options.missing, cell) > 0;
-      row.kinds.push_back(is_missing                ? CellKind::missing
-                          : looks_like_number(cell) ? CellKind::number
-                                                    : CellKind::text);
-    }
-    cells_seen += cells.size();
-    if (head.rows.size() >= (cells_seen < most_cells ? most_rows : 3)) throw Enough();
-  };
-  TextSource source(file, options.encoding);
-  Tokenizer tokenizer(head.separator, options.quotes, options.skip_rows);
-  try {
-    for (std::string piece; !(piece = source.next_piece()).empty();) tokenizer.feed(piece, add_row);
-    tokenizer.feed({}, add_row);
-  } catch (const RowFault& fault) {
-    head.fault = fault;
-  } catch (const Enough&) {
-    return;
-  }
-}
-
-Head read_head(char separator, InputFile& file, const CsvOptions& options) {
-  Head head{separator};
-  read_rows(head, file, options);
-  if (head.rows.empty()) return head;
-  std::map<int64_t, int64_t> rows_by_width;
-  int64_t most = 0;
-  for (const HeadRow& row : head.rows) {
-    if (row.width() < 2 || ++rows_by_width[row.width()] < most) continue;
-    head.width = row.width();
-    most = rows_by_width[row.width()];
-  }
-  // Titles may outnumber the rows of a short table.
-  if (2 * most <= std::ssize(head.rows) && (most < 2 || head.rows.back().width() != head.width)) {
-    head.width = head.rows.front().width();
-    return head;
-  }
-  head.regular_rows = most;
-  int64_t numbers = 0;
-  for (const HeadRow& row : head.rows)
-    numbers += row.width() == head.width ? row.count(CellKind::number) : 0;
-  head.share_of_numbers = static_cast<double>(numbers) / static_cast<double>(most * head.width);
-  return head;
-}
-
-Head choose_separator(InputFile& file, const CsvOptions& options) {
-  if (options.separator) return read_head(*options.separator, file, options);
-  std::vector<Head> heads;
-  for (const char separator : {',', ';', '\t'})
-    heads.push_back(read_head(separator, file, options));
-  const auto merit = [](const Head& head) {
-    return std::tuple(head.regular_rows, head.share_of_numbers,
-                      head.regular_rows > 0 ? 0 : head.width);
-  };
-  std::ranges::stable_sort(heads, std::greater(), merit);
-  if (heads[0].regular_rows > 0 && merit(heads[0]) == merit(heads[1])) {
-    fail(file.name(), "both {:?} and {:?} could be what separates its cells; give the separator",
-         heads[0].separator, heads[1].separator);
-  }
-  return std::move(heads[0]);
-}
 
 std::string name_by_place(int64_t column) { return fmt::format("column{}", column + 1); }
 
@@ -127,22 +27,32 @@ class HeaderSearch {
   const HeadRow* find(const CsvOptions& options) const {
     const std::vector<HeadRow>& rows = head_.rows;
     if (options.header == false) return nullptr;
-    const auto below_titles =
-        std::ranges::find_if(rows, [&](const HeadRow& row) { return !is_title(row); });
-    const auto has_names = [&](const HeadRow& row) { return has_asked_names(row, options); };
-    for (const auto from : {below_titles, rows.begin()}) {
-      if (const auto row = std::find_if(from, rows.end(), has_names); row != rows.end())
-        return &*row;
+    const HeadRow* const top = rows.data();
+    const HeadRow* const end = top + rows.size();
+    const HeadRow* const below_titles =
+        std::find_if(top, end, [&](const HeadRow& row) { return !is_title(row); });
+    // Names of groups of columns leave gaps, so such a row may be above the header too.
+    const bool is_groups =
+        below_titles != end && below_titles->is_all_text() && below_titles->filled() < fullest_;
+    for (const HeadRow* row = below_titles + std::min<int64_t>(1 + is_groups, end - below_titles);
+         row != top; --row) {
+      if (has_asked_names(row[-1], options)) return row - 1;
     }
-    if (below_titles == rows.end()) return &rows.front();
-    if (options.header || below_titles->is_all_text()) return &*below_titles;
+    if (below_titles == end) return top;
+    if (below_titles->is_all_text()) return below_titles;
+    if (options.header && (below_titles == top || could_be_header(below_titles)))
+      return below_titles;
     // Nothing is passed over without a header below it.
-    const HeadRow& first = rows.front();
-    if (below_titles != rows.begin() && std::prev(below_titles)->is_all_text())
-      return &*std::prev(below_titles);
-    if (could_be_header(first)) {
-      fail(path_, "row {} could be a header or data: {}; set header to true or false", first.number,
-           list_in_quotes(first.cells));
+    const HeadRow* const first = below_titles == top ? top : below_titles - 1;
+    const bool is_text_above = first != below_titles && first->is_all_text();
+    if (options.header || (is_text_above && !fits(*first))) return first;
+    if (const HeadRow* row = could_be_header(below_titles) ? below_titles
+                             : is_text_above               ? first
+                                                           : nullptr) {
+      fail(path_,
+           "row {} could be a header or data: {}; set header to true or false, and skip_rows for "
+           "any title",
+           row->number, list_in_quotes(row->cells));
     }
     return nullptr;
   }
@@ -156,6 +66,7 @@ class HeaderSearch {
   bool is_title(const HeadRow& row) const {
     const auto first = std::ranges::find_if_not(row.cells, &std::string::empty);
     if (row.kinds[first - row.cells.begin()] != CellKind::text) return false;
+    if (row.filled() >= 3 && row.count(CellKind::number) > 0 && !fits(row)) return false;
     // pandas leaves the first of two names empty.
     return !fits(row) ||
            (2 * row.filled() <= fullest_ && (fullest_ > 2 || first == row.cells.begin()));
@@ -178,28 +89,30 @@ class HeaderSearch {
            std::ranges::all_of(options.categories, has) && has_one;
   }
 
-  /// The first of two or more numbers that rise by one, if the row has no others.
-  static std::optional<double> start_of_count(const HeadRow& row) {
-    std::vector<double> numbers;
+  /// Whether its numbers are years, or else 0, 1, 2 and so on, as pandas names columns.
+  static bool has_numbers_for_names(const HeadRow& row) {
+    bool are_years = true;
+    bool are_places = true;
+    int64_t place = 0;
     for (int64_t i = 0; i < row.width(); ++i) {
       if (row.kinds[i] != CellKind::number) continue;
-      if (row.cells[i].find_first_not_of("0123456789") != std::string::npos) return {};
-      numbers.push_back(parse_number(row.cells[i], '.').value_or(0));
-      if (numbers.back() != numbers.front() + static_cast<double>(numbers.size() - 1)) return {};
+      const std::string& cell = row.cells[i];
+      are_years &= cell.size() == 4 && cell >= "1800" && cell <= "2200" &&
+                   cell.find_first_not_of("0123456789") == cell.npos;
+      are_places &= cell == std::to_string(place++);
     }
-    return numbers.size() < 2 ? std::nullopt : std::optional(numbers.front());
+    return (are_years && place > 0) || (are_places && place > 1);
   }
 
-  /// Of a row that has numbers: they are years or pandas' own names, or it has text above numbers.
-  bool could_be_header(const HeadRow& first) const {
-    if (head_.rows.size() < 2) return false;
-    const HeadRow& second = head_.rows[1];
-    if (const std::optional<double> start = start_of_count(first);
-        start && !start_of_count(second)) {
-      if (*start == 0 || (*start >= 1800 && *start <= 2200)) return true;
-    }
-    for (int64_t i = 0; i < std::min(first.width(), second.width()); ++i) {
-      if (first.kinds[i] == CellKind::text && second.kinds[i] == CellKind::number) return true;
+  /// Of a row that has numbers.
+  bool could_be_header(const HeadRow* row) const {
+    const std::span below(row + 1, head_.rows.data() + head_.rows.size());
+    if (below.empty()) return false;
+    if (has_numbers_for_names(*row) && !has_numbers_for_names(below[0])) return true;
+    const auto has_corner = [](const HeadRow& other) { return !other.cells[0].empty(); };
+    if (!has_corner(*row) && std::ranges::all_of(below, has_corner)) return true;
+    for (int64_t i = 0; i < std::min(row->width(), below[0].width()); ++i) {
+      if (row->kinds[i] == CellKind::text && below[0].kinds[i] == CellKind::number) return true;
     }
     return false;
   }
@@ -213,7 +126,7 @@ class HeaderSearch {
 }  // namespace
 
 CsvLayout find_layout(InputFile& file, const CsvOptions& options) {
-  const Head head = choose_separator(file, options);
+  const Head head = read_head(file, options);
   if (head.rows.empty()) {
     if (head.fault) fail(file.name(), "row {}{}", head.fault->row, head.fault->problem);
     fail(file.name(), "has no rows");

@@ -7,10 +7,10 @@
 
 #include "core/settings.h"
 #include "data/names.h"
-#include "data/table/numbers.h"
 #include "data/table/piece.h"
 #include "data/table/table_builder.h"
-#include "data/table/text_source.h"
+#include "data/table/text/numbers.h"
+#include "data/table/text/text_source.h"
 #include "devices/cpu/parallel.h"
 
 namespace spool {
@@ -31,7 +31,8 @@ void check_options(const std::string& path, const CsvOptions& options) {
 
 CsvPlan plan_reading(InputFile& file, const CsvOptions& options) {
   CsvPlan plan{options, find_layout(file, options)};
-  const NameIndex index(file.name(), plan.layout.names);
+  const NameIndex index(file.name(), plan.layout.names,
+                        ". If those are not its names, give header, skip_rows or separator");
   const auto cells_of = [&](const std::vector<std::string>& names) {
     std::vector<int64_t> cells(names.size());
     std::ranges::transform(names, cells.begin(),

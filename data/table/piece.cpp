@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "data/names.h"
-#include "data/table/numbers.h"
-#include "data/table/text_source.h"
+#include "data/table/text/numbers.h"
+#include "data/table/text/text_source.h"
 #include "io/text.h"
 
 namespace spool::detail {
@@ -41,6 +41,8 @@ void Piece::feed(std::string_view text) try {
   if (values.empty()) values.reserve(text.size() / 4);
   is_all_ascii_ = is_all_ascii_ && is_ascii(text);
   const auto visit = [&](int64_t row, Tokenizer::Cells cells) {
+    // Only in a table of one column is "" a row.
+    if (cells.size() == 1 && cells[0].empty() && plan_.layout.names.size() > 1) return;
     if (row > rows_above_data_) add_row(row, cells);
   };
   // Once the decimal mark is sure, the data has begun.
@@ -82,10 +84,11 @@ void Piece::add_row(int64_t row, Tokenizer::Cells cells) {
   }
   if (cells.size() != layout.names.size()) {
     throw RowFault{
-        row,
-        fmt::format(" is ragged: it has {} cells, but row {} has {}. Mend it; or if that one is "
-                    "a title, give skip_rows; or if {:?} is not the separator, give that",
-                    cells.size(), layout.first_row, layout.names.size(), layout.separator)};
+        row, fmt::format(" is ragged: it has {} cells, but row {} has {}. Mend it; or if that one "
+                         "is a title, give skip_rows; "
+                         "or if {:?} is not the separator, give {}",
+                         cells.size(), layout.first_row, layout.names.size(), layout.separator,
+                         layout.names.size() == 1 ? "that, or decimal" : "that")};
   }
   values.resize(values.size() + plan_.columns.size());
   double* const row_values = &values[values.size() - plan_.columns.size()];
@@ -102,7 +105,7 @@ void Piece::add_row(int64_t row, Tokenizer::Cells cells) {
   }
   ++rows;
   last_row = row;
-  last_label = *std::ranges::find_if_not(cells, &std::string_view::empty);
+  last_label = *std::ranges::find_if_not(cells.first(cells.size() - 1), &std::string_view::empty);
 }
 
 double Piece::cell_value(std::size_t column, std::string_view text) {
@@ -131,9 +134,11 @@ double Piece::number_value(std::size_t column, std::string_view text) {
     throw refusal(fmt::format("is not a number with '{}' as the decimal mark", plan_.decimal));
   }
   if (!value) {
-    throw refusal(
-        "is not a number. Mend it, list it in missing, or name the column in categories or ignore; "
-        "if this row is still above the data, give skip_rows and header");
+    throw refusal(fmt::format(
+        "is not a number. Mend it, list it in missing, or name the column in categories or "
+        "ignore{}{}",
+        rows == 0 ? "; if this row is still above the data, give skip_rows and header" : "",
+        plan_.layout.names.size() == 1 ? "; if it is several cells, give the separator" : ""));
   }
   if (loses_digits(text, *value)) {
     throw refusal("has more digits than f64 can hold; name the column in categories or ignore");

@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "data/table/layout.h"
-#include "data/table/tokenizer.h"
+#include "data/table/text/tokenizer.h"
 
 namespace spool::detail {
 

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "data/names.h"
-#include "data/table/numbers.h"
+#include "data/table/text/numbers.h"
 #include "io/disk/atomic_file.h"
 #include "io/disk/input.h"
 #include "io/text.h"

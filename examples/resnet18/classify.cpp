@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "model.h"
+#include "prepare.h"
 
 namespace resnet18 {
 namespace {

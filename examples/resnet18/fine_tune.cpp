@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "model.h"
+#include "prepare.h"
 
 namespace resnet18 {
 namespace {

@@ -1,7 +1,6 @@
 // ResNet-18, with the names that torchvision and timm give its layers.
 #pragma once
 
-#include <spool/data.h>
 #include <spool/spool.h>
 
 namespace resnet18 {
@@ -74,11 +73,5 @@ struct Net {
     return head(backbone(std::move(images), mode));
   }
 };
-
-/// The net's input [224,224,3], as timm prepares it.
-inline Tensor prepare(const Tensor& image) {
-  return normalize_image(
-      center_crop(resize_image(image, 235, {.interpolation = Interpolation::bicubic}), 224));
-}
 
 }  // namespace resnet18

@@ -176,7 +176,8 @@ int main(int argc, char** argv) try {
          },
          "Further words for a missing value")
       ->allow_extra_args(false);
-  app.add_option_function<char>("--separator", [&](char letter) { csv.separator = letter; });
+  app.add_option_function<char>("--separator", [&](char letter) { csv.separator = letter; })
+      ->transform([](const std::string& text) { return text == "\\t" ? "\t" : text; });
   app.add_option_function<char>("--decimal", [&](char mark) { csv.decimal = mark; });
   app.add_option("--header", csv.header, "true or false");
   app.add_option("--merge-similar-labels,--merge_similar_labels", csv.merge_similar_labels,

@@ -121,6 +121,13 @@ Batch take_batch(const std::shared_ptr<LoaderState>& shared, std::optional<int64
   }
 }
 
+void stop_reading_ahead(LoaderState& state) {
+  std::unique_lock lock(state.mutex);
+  const std::shared_ptr<detail::ReadAhead> ahead = state.ahead;
+  lock.unlock();
+  if (ahead) ahead->stop();
+}
+
 std::shared_ptr<LoaderState> new_loader(int64_t size, const LoaderOptions& options) {
   detail::require_at_least("DataLoader", "the number of samples", size, 1);
   detail::require_at_least("DataLoader", "batch_size", options.batch_size, 1);
@@ -191,6 +198,7 @@ void DataLoader::seek(int64_t position) {
     fail("DataLoader", "position {} is not in [0, {}]", position, detail::last_position);
   }
   Held(state_)->position = position;
+  stop_reading_ahead(*state_);
 }
 
 int64_t DataLoader::last_batch_size() const {
@@ -204,15 +212,10 @@ Batch DataLoader::next() {
 }
 
 DataLoader::Iterator DataLoader::begin() {
+  stop_reading_ahead(*state_);
   // The iterator and its copies share this handle, so the last of them ends the loop.
-  const auto end_loop = [shared = state_](LoaderState*) {
-    const auto ahead = [&] {
-      const std::scoped_lock lock(shared->mutex);
-      return shared->ahead;
-    }();
-    if (ahead) ahead->stop();
-  };
-  return {{state_.get(), end_loop}, epoch()};
+  return {{state_.get(), [shared = state_](LoaderState*) { stop_reading_ahead(*shared); }},
+          epoch()};
 }
 
 Batch DataLoader::Iterator::operator*() const { return take_batch(state_, taken_); }

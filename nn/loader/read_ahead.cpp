@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 
+#include "autograd/op/thread_state.h"
 #include "devices/cpu/parallel.h"
 
 namespace spool::detail {
@@ -54,7 +55,8 @@ Batch ReadAhead::take(int64_t position, int64_t last, Prepare prepare) {
   cpu::parallel_for(reading->parts(), 1, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) reading->read_part(part);
   });
-  if (reading->used_state()) reader_uses_state_ = true;
+  // This loader may itself be part of a reader.
+  if (reading->used_state()) this_thread().reader_used_state = reader_uses_state_ = true;
   Batch batch = reading->result();
   const std::scoped_lock lock(mutex_);
   queue(position + 1, last, prepare);
@@ -103,6 +105,7 @@ void ReadAhead::stop() noexcept {
 
 void ReadAhead::work() {
   cpu::keep_loops_on_this_thread();
+  this_thread().reads_ahead = true;
   std::unique_lock lock(mutex_);
   while (!is_closing_) {
     const auto open =

@@ -20,6 +20,8 @@ namespace {
     throw;
   } catch (const OutOfMemory& error) {
     throw OutOfMemory("DataLoader", fmt::format("sample {}: {}", index, error.what()));
+  } catch (const std::bad_alloc&) {
+    throw OutOfMemory("DataLoader", fmt::format("sample {}: out of memory", index));
   } catch (const std::exception& error) {
     std::throw_with_nested(naming(error.what()));
   } catch (...) {

@@ -40,10 +40,7 @@ std::shared_ptr<EventLog> EventLog::open(const std::string& folder) try {
   std::erase_if(open_logs, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<EventLog>& known = open_logs[{status.st_dev, status.st_ino}];
   std::shared_ptr<EventLog> log = known.lock();
-  if (log && log->process_ == ::getpid()) {
-    log->rewind();
-    return log;
-  }
+  if (log && log->process_ == ::getpid()) return log;
   // A file system without locks gives another error, and is used all the same.
   if (::flock(handle.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     fail(folder, "another process is logging there; give each run and each rank its own folder");
@@ -62,10 +59,7 @@ EventLog::EventLog(fs::path folder, Descriptor lock)
 
 EventLog::~EventLog() {
   if (process_ != ::getpid()) return;
-  try {
-    if (is_untidy_) write_new_file();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the old file has every value.
-  }
+  if (is_untidy_ || shows_outdated_) try_to_write_new_file();
   ::flock(lock_.get(), LOCK_UN);  // A forked child would hold it otherwise.
 }
 
@@ -91,10 +85,30 @@ void EventLog::read_last_file() {
       });
 }
 
-void EventLog::rewind() {
+void EventLog::note_outdated_values() {
+  must_keep_file_ |= !std::exchange(has_kept_file_, true);
+  shows_outdated_ = true;
+}
+
+void EventLog::rewind(const SeriesByName& known) {
+  if (process_ != ::getpid()) return;
   const std::scoped_lock lock(mutex_);
-  for (auto& [name, curve] : curves_) curve.is_rewound = true;
   has_kept_file_ = false;
+  rewound_names_ = 0;
+  for (auto& [name, curve] : curves_) {
+    const auto series = known.find(name);
+    curve.is_rewound = series == known.end() || series->second.empty();
+    if (curve.is_rewound) continue;
+    std::map<int64_t, Point> points(curve.points.begin(),
+                                    curve.points.lower_bound(series->second.begin()->first));
+    for (const auto& [step, value] : series->second) {
+      const auto old = curve.points.find(step);
+      points[step] = {static_cast<float>(value),
+                      old == curve.points.end() ? wall_time_now() : old->second.wall_time};
+    }
+    if (std::exchange(curve.points, points) != points) note_outdated_values();
+  }
+  if (shows_outdated_) try_to_write_new_file();
 }
 
 void EventLog::add(const std::string& name, int64_t step, double value) {
@@ -104,17 +118,18 @@ void EventLog::add(const std::string& name, int64_t step, double value) {
   auto& [points, is_rewound] = curves_[name];
   const auto later = points.lower_bound(step);
   const bool is_late = later != points.end();
+  // A new file for each of many names, or of many replaced values, would take quadratic time.
+  bool needs_new_file = shows_outdated_ && !is_rewound;
   if (std::exchange(is_rewound, false) && is_late) {
     points.erase(later, points.end());
-    must_keep_file_ |= !std::exchange(has_kept_file_, true);
-    file_ = Descriptor();
+    note_outdated_values();
+    needs_new_file = ++rewound_names_ < 8 || std::has_single_bit(rewound_names_);
   } else if (is_late) {
     is_untidy_ = true;
-    // Ever more rarely, or a loop that keeps replacing a value would take quadratic time.
-    if (std::has_single_bit(++late_values_)) file_ = Descriptor();
+    needs_new_file |= std::has_single_bit(++late_values_);
   }
   points[step] = {event.value, event.wall_time};
-  if (!file_.is_open() || !try_to_append(event)) write_new_file();
+  if (needs_new_file || !file_.is_open() || !try_to_append(event)) write_new_file();
 }
 
 bool EventLog::try_to_append(const ScalarEvent& event) {
@@ -128,6 +143,13 @@ void EventLog::retire(int64_t generation, bool keeps_content) const {
   if (keeps_content && std::rename(path.c_str(), hidden_from_readers.c_str()) != 0) return;
   // An empty file stays, since a reader whose file has gone never looks for the next.
   const Descriptor empty(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+}
+
+void EventLog::try_to_write_new_file() noexcept try {
+  write_new_file();
+} catch (const std::exception&) {
+  // The old file has every value, and the next `add` tries again and reports the failure.
+  file_ = Descriptor();
 }
 
 void EventLog::write_new_file() {
@@ -144,7 +166,7 @@ void EventLog::write_new_file() {
   write_atomically(path_of(next), bytes);
   if (generation_ > 0) retire(generation_, std::exchange(must_keep_file_, false));
   generation_ = next;
-  is_untidy_ = false;
+  is_untidy_ = shows_outdated_ = false;
   file_ = Descriptor(::open(path_of(next).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
 }
 

@@ -7,6 +7,7 @@
 #include "core/fork_safe_mutex.h"
 #include "io/disk/descriptor.h"
 #include "nn/report/event_file.h"
+#include "nn/report/metrics_state.h"
 
 namespace spool::detail {
 
@@ -22,13 +23,16 @@ class EventLog {
   ~EventLog();
 
   void add(const std::string& name, int64_t step, double value);
-  /// The run goes back to an earlier point: the next value of each name outdates all later ones.
-  void rewind();
+  /// The run goes back to where it had recorded `known`, which takes the place of what the log has
+  /// for those names. Of any other name, the next value outdates all later ones.
+  void rewind(const SeriesByName& known);
 
  private:
   struct Point {
     float value;
     double wall_time;
+
+    bool operator==(const Point&) const = default;
   };
   struct Curve {
     std::map<int64_t, Point> points;
@@ -37,9 +41,11 @@ class EventLog {
 
   std::filesystem::path path_of(int64_t generation) const;
   void read_last_file();
+  void note_outdated_values();
   bool try_to_append(const ScalarEvent& event);
   void retire(int64_t generation, bool keeps_content) const;
   void write_new_file();
+  void try_to_write_new_file() noexcept;
 
   std::filesystem::path folder_;
   Descriptor lock_;
@@ -50,6 +56,8 @@ class EventLog {
   Descriptor file_;         ///< Closed if the file cannot be appended to.
   bool is_untidy_ = false;
   uint64_t late_values_ = 0;
+  uint64_t rewound_names_ = 0;
+  bool shows_outdated_ = false;  ///< Until the run's next step.
   /// The file holds what `curves_` has lost, so it is set aside and not emptied.
   bool must_keep_file_ = false;
   bool has_kept_file_ = false;  ///< Since the last rewind.

@@ -44,14 +44,18 @@ void detail::MetricsState::add(const std::string& name, int64_t step, Tensor val
 
 void detail::MetricsState::go_back_to(SeriesByName series) {
   const std::scoped_lock lock(mutex_);
-  if (log_) log_->rewind();
-  if (series.empty()) return;
-  read_ = std::move(series);
-  unread_.clear();
+  const bool has_series = !series.empty();
+  if (has_series) {
+    read_ = std::move(series);
+    unread_.clear();
+  }
+  if (log_) log_->rewind(has_series ? read_ : SeriesByName());
 }
 
 void detail::MetricsState::log_to(std::shared_ptr<EventLog> log) {
   const std::scoped_lock lock(mutex_);
+  read_unread();
+  log->rewind(read_);
   log_.swap(log);
 }
 

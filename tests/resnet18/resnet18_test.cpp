@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "examples/resnet18/model.h"
+#include "examples/resnet18/prepare.h"
 #include "tests/examples/process.h"
 #include "tests/support/check.h"
 #include "tests/support/paths.h"

@@ -81,7 +81,7 @@ class DataLoader {
   int64_t batches_per_epoch() const;
   /// How many batches have been handed out, over all epochs.
   int64_t position() const;
-  /// Makes batch `position`, counted as above, the next.
+  /// Makes batch `position`, counted as above, the next, and forgets what was read ahead.
   void seek(int64_t position);
   /// How many epochs have been finished.
   int64_t epoch() const { return position() / batches_per_epoch(); }

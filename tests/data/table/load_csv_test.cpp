@@ -63,6 +63,37 @@ TEST_CASE("titles and headers are found without being named") {
   CHECK(has_values(load_text("x\n1.234\n\n-inf\n").values(), {1.234, -INFINITY}));
 }
 
+TEST_CASE("decimal commas are not taken for separators") {
+  for (const std::string top :
+       {"", "Saldo;1.234,56\n\nName;Town;Sum\n", "Sales, north\nAll, 2024\nName;Town;Sum\n",
+        "Name;Town;Sum, EUR\n"}) {
+    const std::string name = top.empty() ? "column3" : top.ends_with("EUR\n") ? "Sum, EUR" : "Sum";
+    const Table table =
+        load_text(top + "Ann;Ayr;1,5\nBob;Ely;2,25\nCy;Rye;3,75\n", {.columns = {name}});
+    CHECK_MESSAGE(has_values(table.values(), {1.5, 2.25, 3.75}), top);
+  }
+  CHECK(load_text("id,tags\n1,3;4;5\n2,6;7;8\n", {.categories = {"tags"}}).rows() == 2);
+  CHECK(has_values(load_text("x\n1,5\n2\n").values(), {1.5, 2}));
+  for (const char* text : {"x\n1,5\n2,25\n", "1,5\n2,25\n"}) {
+    CHECK(has_values(load_text(text, {.decimal = ','}).values(), {1.5, 2.25}));
+  }
+  CHECK(load_text("x,y\n1,5\n2,25\n", {.decimal = ','}).names().size() == 2);
+}
+
+TEST_CASE("no row of data is taken for a header or a title") {
+  CHECK_REFUSED(load_text("x,kind\n1,a\n3,class\n5,b\n", {.categories = {"class"}}),
+                "no column 'class'");
+  CHECK_REFUSED(load_text("id,a,b\nx,1,2\n\nid,c\ny,3\nz,4\nw,5\n", {.ignore = {"id"}}),
+                "row 4 is ragged");
+  const std::string sparse = "bob,,,\nann,1,2,3\ncy,4,5,6\n";
+  CHECK_REFUSED(load_text(sparse, {.columns = {"column2"}}), "row 1 could be a header");
+  CHECK(load_text(sparse, {.columns = {"column2"}, .header = false}).rows() == 3);
+  CHECK_REFUSED(load_text("red,small\nblue,big\n", {.categories = {"column1"}}), "give header");
+  CHECK(has_values(load_text("-inf\n1\n").values(), {-INFINITY, 1}));
+  CHECK(has_values(load_text("x\n1.5\n\"\"\n\n2.5\n").values(), {1.5, NAN, 2.5}));
+  CHECK(load_text("\"\"\nx,y\n\"\"\n1,2\n").rows() == 1);
+}
+
 TEST_CASE("where a file is ambiguous, the error names the option that settles it") {
   for (const char* text : {"x;y\n1.234;5\n", "x\ty\n1,234\t5\n", "x,y\n\"1,234\",5\n"}) {
     CHECK_REFUSED(load_text(text), "row 2, column 1 ('x'): '1", "set decimal");
@@ -74,7 +105,8 @@ TEST_CASE("where a file is ambiguous, the error names the option that settles it
                 "give decimal");
   CHECK_REFUSED(load_text("x;y\n1.5;2\n", {.decimal = ','}), "'1.5' is not a number with ','");
 
-  for (const char* text : {"2019,2020\n5,7\n", "0,1\n0.5,7\n", "id,10\n1,7\n"}) {
+  for (const char* text :
+       {"2019,2020\n5,7\n", "0,1\n0.5,7\n", "id,10\n1,7\n", ",0\n0,1.5\n", "2010,2000\n1.5,7\n"}) {
     CHECK_REFUSED(load_text(text), "row 1 could be a header or data", "set header");
     CHECK(load_text(text, {.header = true}).rows() == 1);
   }
@@ -85,6 +117,10 @@ TEST_CASE("where a file is ambiguous, the error names the option that settles it
   CHECK(has_values(load_text("x\n1,5\n2,5\n", {.separator = ';'}).values(), {1.5, 2.5}));
   CHECK(
       has_values(load_text("\"x\" marks\r\n1,5\n2,5\n", {.skip_rows = 1}).values(), {1, 5, 2, 5}));
+
+  CHECK_REFUSED(load_text("100 200\n300 400\n"), "spaces", "separator");
+  CHECK_REFUSED(load_text("x|y\n1|2\n"), "give the separator");
+  CHECK(load_text("100 200\n300 400\n", {.separator = ' '}).names().size() == 2);
 
   const std::string typed = "town\nayr\nBath\nAyr.\n";
   CHECK_REFUSED(load_text(typed, by_town), "'Ayr.', 'ayr' of column 'town'",

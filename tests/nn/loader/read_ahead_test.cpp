@@ -139,6 +139,37 @@ TEST_CASE("a reader that uses a parameter sees its value at each step") {
   }
 }
 
+TEST_CASE("a reader may use other loaders") {
+  const Parameter weight("weight", scalar<int64_t>(0));
+  const auto nested = [&](int64_t, const Generator&) {
+    return Sample{DataLoader(1, [&](int64_t, const Generator&) { return Sample{weight.value()}; })
+                      .next()
+                      .inputs};
+  };
+  DataLoader shared(counting(50), {});
+  const auto sharing = [&](int64_t index, const Generator&) {
+    return Sample{index < 2 ? counting(1) + index - 2 : shared.next().inputs};
+  };
+  DataLoader first(20, nested);
+  DataLoader second(20, sharing);
+  for (int step = 0; step < 20; ++step) {
+    CHECK(first.next().inputs.item() == step);
+    CHECK(second.next().inputs.item() == step - 2);
+    weight.assign(weight.value() + 1);
+  }
+}
+
+TEST_CASE("what next has read ahead is forgotten by a loop and by seek") {
+  std::atomic<int> level = 0;
+  DataLoader loader(9, [&](int64_t, const Generator&) { return Sample{scalar(level.load())}; });
+  loader.next();
+  level = 1;
+  loader.seek(1);
+  CHECK(loader.next().inputs.item() == 1);
+  level = 2;
+  for (auto [inputs, targets] : loader) CHECK(inputs.item() == 2);
+}
+
 TEST_CASE("batches that are read ahead have the caller's rounding mode") {
   DataLoader loader(4, [](int64_t, const Generator&) { return Sample{scalar(std::fegetround())}; });
   for (const int mode : {FE_TONEAREST, FE_UPWARD}) {

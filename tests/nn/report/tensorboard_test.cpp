@@ -54,7 +54,8 @@ TEST_CASE("values reach the log as they are recorded, from any device") {
 }
 
 TEST_CASE("a resumed run replaces the steps that it does again, name by name") {
-  for (const bool logs_first : {true, false}) {
+  enum Way { in_place, afresh, without_metrics };
+  for (const Way way : {in_place, afresh, without_metrics}) {
     const TemporaryFolder folder;
     ParameterStore store;
     Metrics first = logging_to(folder);
@@ -64,14 +65,44 @@ TEST_CASE("a resumed run replaces the steps that it does again, name by name") {
       if (step == 1) save_checkpoint(folder / "run", store, {.metrics = first});
     }
     const std::string before = logged(folder, "a");
-    if (!logs_first) first = Metrics();
-    load_checkpoint(folder / "run", store, {.metrics = first});
-    if (!logs_first) first.log_to_tensorboard(folder.path());
+    if (way != in_place) first = Metrics();
+    if (way != without_metrics) load_checkpoint(folder / "run", store, {.metrics = first});
+    if (way != in_place) first.log_to_tensorboard(folder.path());
     first.record("a", 20, 2);
     first.record("b", 2, 2);
-    CHECK(logged(folder) == "a0=1 a10=1 a20=2 b0=1 b1=1 b2=2");
+    CHECK(logged(folder, "a") == "a0=1 a10=1 a20=2");
+    CHECK(logged(folder, "b") == "b0=1 b1=1 b2=2");
     CHECK(logged(folder, "a", "superseded") == before);
   }
+}
+
+TEST_CASE("a checkpoint's metrics take the log back to them") {
+  const TemporaryFolder folder;
+  ParameterStore store;
+  {
+    Metrics first = logging_to(folder);
+    for (int step = 0; step < 4; ++step) {
+      first.record("a", step, 1);
+      if (step == 1) save_checkpoint(folder / "run", store, {.metrics = first});
+    }
+  }
+  Metrics resumed = logging_to(folder);
+  resumed.record("a", 0, 9);
+  load_checkpoint(folder / "run", store, {.metrics = resumed});
+  resumed.record("a", 4, 2);
+  CHECK(logged(folder) == "a0=1 a1=1 a4=2");
+}
+
+TEST_CASE("resuming with many names writes few files") {
+  const TemporaryFolder folder;
+  for (const int value : {1, 2}) {
+    Metrics metrics = logging_to(folder);
+    for (int step = value; step < 4; ++step) {
+      for (int name = 0; name < 100; ++name) metrics.record(fmt::format("{}/", name), step, value);
+    }
+    if (value == 2) CHECK(logged(folder, "99/") == "99/1=1 99/2=2 99/3=2");
+  }
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) < 20);
 }
 
 TEST_CASE("a log that was cut short anywhere keeps its whole records") {

@@ -29,8 +29,8 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   ~Tokenizer() { csv_free(&parser_); }
 
-  /// Visits the rows that `text` completes, but for blank ones. Empty text is the file's end.
-  /// Throws a RowFault, or what `visit` does.
+  /// Visits the rows that `text` completes, but for blank ones other than "". Empty text is the
+  /// file's end. Throws a RowFault, or what `visit` does.
   void feed(std::string_view text, Visit visit, std::optional<Shortcut> shortcut = {});
 
   int64_t rows() const { return rows_; }
@@ -41,7 +41,7 @@ class Tokenizer {
   static void end_cell(void* text, std::size_t size, void* self) noexcept;
   static void end_row(int line_end, void* self) noexcept;
   void visit_parsed_row();
-  void visit_row();
+  void visit_row(bool even_if_blank);
   void split(std::string_view line);
   void parse(std::string_view text);
 

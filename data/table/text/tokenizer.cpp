@@ -1,4 +1,4 @@
-#include "data/table/tokenizer.h"
+#include "data/table/text/tokenizer.h"
 
 #include <algorithm>
 #include <utility>
@@ -62,15 +62,16 @@ void Tokenizer::visit_parsed_row() {
     cells_.emplace_back(row_text_.data() + start, end - start);
     start = end;
   }
-  visit_row();
+  visit_row(cells_.size() == 1);
   row_text_.clear();
   cell_ends_.clear();
 }
 
-void Tokenizer::visit_row() {
+void Tokenizer::visit_row(bool even_if_blank) {
   ++rows_;
   row_bytes_ = 0;
-  if (!std::ranges::all_of(cells_, &std::string_view::empty)) (*visit_)(rows_, cells_);
+  if (even_if_blank || !std::ranges::all_of(cells_, &std::string_view::empty))
+    (*visit_)(rows_, cells_);
 }
 
 void Tokenizer::split(std::string_view line) {
@@ -89,7 +90,7 @@ void Tokenizer::split(std::string_view line) {
   for (std::size_t i = 0, start = 0; i < count; start = ends[i++] + 1) {
     cells_[i] = trimmed({line.data() + start, ends[i] - start});
   }
-  visit_row();
+  visit_row(false);
 }
 
 void Tokenizer::parse(std::string_view text) {

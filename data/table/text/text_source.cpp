@@ -1,4 +1,4 @@
-#include "data/table/text_source.h"
+#include "data/table/text/text_source.h"
 
 #include "data/names.h"
 #include "io/file_kind.h"

@@ -1,4 +1,4 @@
-#include "data/table/numbers.h"
+#include "data/table/text/numbers.h"
 
 #include <fmt/format.h>
 
