@@ -100,7 +100,7 @@ def compare_tables(path: Path, options: argparse.Namespace) -> None:
     lines = [["Rows", "MB", "Load", "Spool", "pandas", "Against pandas"]]
     for rows in (options.rows // 10, options.rows):
         write_table(path, rows)
-        timers = [
+        timers: list[Timer] = [
             spool_timer(options.bench, "--table", path),
             lambda: float(subprocess.check_output([sys.executable, "-c", first_load, path])),
             spool_timer(options.bench, "--table", path, "--again"),

@@ -124,7 +124,7 @@ Sample color_jitter(Sample sample, const Generator& random, const JitterOptions&
   }
   const std::vector<double> chances = detail::draw_chances(random, 8);
   std::array order = {brightness, contrast, saturation, hue};
-  std::ranges::stable_sort(order, {}, [&](Change change) { return chances[4 + change]; });
+  std::ranges::sort(order, {}, [&](Change change) { return chances[4 + change]; });
 
   const Tensor on_host = to(image, Device::cpu());
   std::vector<Pixels> blocks = unpack(on_host.values<uint8_t>(), channels);

@@ -97,6 +97,7 @@ SPOOL_ALSO_FOR_AVX2 void mix_pixels(const float* from, const Taps& taps, int64_t
 
 SPOOL_ALSO_FOR_AVX2 void round_to_bytes(std::span<const float> row, uint8_t* to) {
   for (std::size_t i = 0; i < row.size(); ++i) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): what is negative becomes 0 anyway.
     to[i] = std::clamp<int16_t>(static_cast<int16_t>(row[i] + 0.5F), 0, 255);
   }
 }

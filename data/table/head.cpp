@@ -114,7 +114,9 @@ Head read_head(InputFile& file, const CsvOptions& options) {
   std::vector<Head> heads;
   for (const char separator : {',', ';', '\t'}) heads.push_back(cut_head(separator, file, options));
   if (is_one_column(heads[1], heads[0], file.name(), options)) return std::move(heads[1]);
-  std::ranges::stable_sort(heads, std::greater(), merit_of);
+  std::ranges::sort(heads, std::greater(), [](const Head& head) {
+    return std::pair(merit_of(head), head.separator == ',');
+  });
   if (heads[0].regular_rows > 0 && merit_of(heads[0]) == merit_of(heads[1])) {
     fail(file.name(), "both {:?} and {:?} could be what separates its cells; give the separator",
          heads[0].separator, heads[1].separator);

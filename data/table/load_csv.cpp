@@ -91,8 +91,9 @@ void read_pieces(InputFile& file, const CsvPlan& plan, TableBuilder& table) {
     cpu::parallel_for(std::ssize(present) + 1, 1, [&](int64_t begin, int64_t end) {
       if (begin == 0) {
         std::ranges::for_each(last, join);
-        for (std::string text;
-             std::ssize(next) < 6 * num_threads() && !(text = source.next_piece()).empty();) {
+        while (std::ssize(next) < 6 * num_threads()) {
+          std::string text = source.next_piece();
+          if (text.empty()) break;
           next.push_back({std::move(text)});
         }
       }

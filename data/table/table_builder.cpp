@@ -40,9 +40,10 @@ std::string TableBuilder::place_of(const CellNote& note) const {
 bool TableBuilder::add(Piece& piece) {
   const int64_t wanted = plan_.options.max_rows.value_or(INT64_MAX) - rows_;
   const int64_t rows = std::min(piece.rows, wanted);
-  const auto is_wanted = [&](const auto& note) { return note && note->rows_before < rows; };
-  is_decimal_sure_ |= is_wanted(piece.sure_number);
-  if (!doubt_ && is_wanted(piece.doubtful_number)) doubt_ = place_of(*piece.doubtful_number);
+  is_decimal_sure_ |= piece.sure_number && piece.sure_number->rows_before < rows;
+  if (const auto& note = piece.doubtful_number; !doubt_ && note && note->rows_before < rows) {
+    doubt_ = place_of(*note);
+  }
   for (std::size_t i = 0; i < is_kept_.size(); ++i) {
     if (!is_kept_[i]) is_kept_[i] = piece.first_filled[plan_.columns[i].cell] < rows;
   }

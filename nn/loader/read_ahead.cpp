@@ -12,6 +12,10 @@
 namespace spool::detail {
 namespace {
 
+// Handing a batch over takes about 20 µs, so a loop that keeps being this quick reads its own.
+constexpr std::chrono::microseconds quick_round(100);
+constexpr int64_t most_quick_rounds = 64;
+
 /// `exit` destroys this before any static object that a reader may be using.
 struct StartedByThisThread {
   std::set<std::weak_ptr<ReadAhead>, std::owner_less<>> loaders;
@@ -65,9 +69,11 @@ Batch ReadAhead::take(int64_t position, int64_t last, Prepare prepare) {
 
 std::shared_ptr<Reading> ReadAhead::await(int64_t position, int64_t last, Prepare prepare) {
   std::unique_lock lock(mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  quick_rounds_ = now - std::exchange(last_taken_, now) < quick_round ? quick_rounds_ + 1 : 0;
   const auto next = std::ranges::find(jobs_, false, &Job::is_awaited);
   if (next == jobs_.end() || (*next)->position != position) return nullptr;
-  const std::shared_ptr<Job> job = *next;
+  const std::shared_ptr<Job> job = *next;  // NOLINT(performance-*): it leaves the list.
   queue(jobs_.back()->position + 1, last, prepare);
   job->is_awaited = true;
   work_done_.wait(lock, [&] { return job->readers == 0 && job->is_complete; });
@@ -76,7 +82,7 @@ std::shared_ptr<Reading> ReadAhead::await(int64_t position, int64_t last, Prepar
 }
 
 void ReadAhead::queue(int64_t first, int64_t last, Prepare prepare) {
-  if (first > last || reader_uses_state_) return;
+  if (first > last || reader_uses_state_ || quick_rounds_ > most_quick_rounds) return;
   thread_local StartedByThisThread started;
   started.add(weak_from_this());
   try {
@@ -114,7 +120,7 @@ void ReadAhead::work() {
       work_arrived_.wait(lock);
       continue;
     }
-    const std::shared_ptr<Job> job = *open;
+    const std::shared_ptr<Job> job = *open;  // NOLINT(performance-*): it may leave the list.
     Reading& reading = *job->reading;
     ++job->readers;
     lock.unlock();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -59,6 +60,8 @@ class ReadAhead : public std::enable_shared_from_this<ReadAhead> {
   std::condition_variable work_done_;
   std::list<std::shared_ptr<Job>> jobs_;
   std::vector<std::thread> threads_;
+  std::chrono::steady_clock::time_point last_taken_;
+  int64_t quick_rounds_ = 0;
   bool is_closing_ = false;
 };
 

@@ -123,7 +123,8 @@ void EventLog::add(const std::string& name, int64_t step, double value) {
   if (std::exchange(is_rewound, false) && is_late) {
     points.erase(later, points.end());
     note_outdated_values();
-    needs_new_file = ++rewound_names_ < 8 || std::has_single_bit(rewound_names_);
+    ++rewound_names_;
+    needs_new_file = rewound_names_ < 8 || std::has_single_bit(rewound_names_);
   } else if (is_late) {
     is_untidy_ = true;
     needs_new_file |= std::has_single_bit(++late_values_);

@@ -4,5 +4,4 @@
 #include <spool/augment.h>
 #include <spool/image.h>
 #include <spool/image_folder.h>
-#include <spool/loader.h>
 #include <spool/table.h>

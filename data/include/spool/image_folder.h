@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/sample.h>
+#include <spool/loader.h>
 
 namespace SPOOL_API spool {
 

@@ -70,8 +70,8 @@ void Tokenizer::visit_parsed_row() {
 void Tokenizer::visit_row(bool even_if_blank) {
   ++rows_;
   row_bytes_ = 0;
-  if (even_if_blank || !std::ranges::all_of(cells_, &std::string_view::empty))
-    (*visit_)(rows_, cells_);
+  const bool is_blank = !even_if_blank && std::ranges::all_of(cells_, &std::string_view::empty);
+  if (visit_ && !is_blank) (*visit_)(rows_, cells_);
 }
 
 void Tokenizer::split(std::string_view line) {

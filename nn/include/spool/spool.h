@@ -34,7 +34,6 @@
 #include <spool/resize.h>
 #include <spool/runtime.h>
 #include <spool/safetensors.h>
-#include <spool/sample.h>
 #include <spool/schedule.h>
 #include <spool/shape_inference.h>
 #include <spool/state_dict.h>

@@ -9,9 +9,11 @@ from safetensors.torch import save_file
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 from torchvision.transforms import functional as f
 
-
 # What Spool's generators with these seeds draw first.
-CHANCES = {3: [0.116826, 0.765231, 0.551533, 0.607721], 4: [0.710927, 0.956585, 0.589378, 0.018606], }
+CHANCES = {
+    3: [0.116826, 0.765231, 0.551533, 0.607721],
+    4: [0.710927, 0.956585, 0.589378, 0.018606],
+}
 
 
 def main():

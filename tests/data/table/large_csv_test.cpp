@@ -53,7 +53,7 @@ TEST_CASE("random files give the tables that they were written from") {
                          has_labels ? CategoryCodes{{"z", labels}} : CategoryCodes{});
     with_threads(1 + seed % 4, [&] {
       CHECK(is_same_table(load_text(text, options), expected));
-      CHECK_REFUSED(load_text(text + "1" + line_end, options),
+      CHECK_REFUSED(load_text(fmt::format("{}1{}", text, line_end), options),
                     fmt::format("row {} is ragged", lines + 1),
                     fmt::format("max_rows to {}", expected.rows()));
     });

@@ -21,6 +21,7 @@ TEST_CASE("a table is the same however it was saved") {
   const Table clean = load_text(houses, by_town);
   for (const std::string& text : std::initializer_list<std::string>{
            "\uFEFF" + houses,
+           // NOLINTNEXTLINE(bugprone-suspicious-missing-comma)
            "\uFEFF\"town\",\"area\",\"price\"\r\n\"Ayr\",\"1,250.5\",\"125,000\"\r\n\"Bath, "
            "UK\",\"\",\"-2\"\r\nAyr,980.25,n/a",
            "town;area;price\rAyr;1.250,5;125.000\rBath, UK;;\u22122\rAyr;980,25;#N/A\r",
