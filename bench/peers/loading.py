@@ -82,12 +82,15 @@ def medians(timers: list[Timer], rounds: int) -> list[float]:
 def compare_pictures(folder: Path, options: argparse.Namespace) -> None:
     sizes = [os.path.getsize(path) for path, _ in datasets.ImageFolder(folder).samples]
     print(f"Pictures a second, of {len(sizes)} files of {statistics.mean(sizes) / 1000:.0f} kB")
-    lines = [["Augmentation", "Spool", "With Pillow", "With decode_image", "Against the faster"]]
+    lines = [["Augmentation", "Spool", "Spool, whole", "Pillow", "decode_image"]]
+    lines[0] += ["Against Pillow", "Against decode_image"]
     for name, jitter in [("Crop, flip, normalise", False), ("And colour jitter", True)]:
-        timers = [spool_timer(options.bench, "--pictures", folder, *["--jitter"] * jitter)]
+        command = [options.bench, "--pictures", folder, *["--jitter"] * jitter]
+        timers = [spool_timer(*command), spool_timer(*command, "--whole")]
         timers += [torchvision_epoch(folder, pillow, jitter) for pillow in (True, False)]
         rates = [len(sizes) / seconds for seconds in medians(timers, options.rounds)]
-        lines.append([name, *(f"{r:.0f}" for r in rates), f"{rates[0] / max(rates[1:]):.2f}"])
+        ratios = [f"{rates[0] / rate:.2f}" for rate in rates[2:]]
+        lines.append([name, *(f"{rate:.0f}" for rate in rates), *ratios])
     print(markdown(lines))
 
 

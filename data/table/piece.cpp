@@ -45,9 +45,9 @@ void Piece::feed(std::string_view text) try {
     if (cells.size() == 1 && cells[0].empty() && plan_.layout.names.size() > 1) return;
     if (row > rows_above_data_) add_row(row, cells);
   };
-  // Once the decimal mark is sure, the data has begun.
+  const bool may_cut_short = plan_.is_all_numbers && plan_.layout.separator != plan_.decimal;
   const auto shortcut = [&](std::string_view line) {
-    return plan_.is_all_numbers && plan_.layout.separator != plan_.decimal && sure_number &&
+    return may_cut_short && rows > 0 && (sure_number || line.find(plan_.decimal) == line.npos) &&
            add_plain_numbers(line);
   };
   tokenizer_.feed(text, visit, shortcut);
@@ -60,8 +60,11 @@ void Piece::feed(std::string_view text) try {
   const std::size_t first = values.size();
   values.resize(first + plan_.columns.size());
   for (double& value : std::span(values).subspan(first)) {
-    const std::size_t length = read_plain(line, plan_.decimal, value);
+    const std::size_t quotes = line.starts_with('"') && plan_.options.quotes ? 1 : 0;
+    std::size_t length = read_plain(line.substr(quotes), plan_.decimal, value);
     if (length == 0 || !(std::abs(value) < 0x1p53)) break;
+    if (quotes > 0 && !line.substr(1 + length).starts_with('"')) break;
+    length += 2 * quotes;
     if (length == line.size() && &value == &values.back()) {
       ++rows;
       last_label.clear();

@@ -131,16 +131,14 @@ void Tokenizer::feed(std::string_view text, Visit visit, std::optional<Shortcut>
     if (quote < start) quote = text.find('"', start);
     const std::size_t end = std::min(line_feed, carriage_return);
     const std::size_t next = end == text.npos ? text.size() : end + 1 + (end + 1 == line_feed);
+    const std::string_view line = text.substr(start, end - start);
+    const bool is_whole_line = row_bytes_ == 0 && end != text.npos;
     if (rows_ < lines_to_skip_) {
       rows_ += end != text.npos;
-    } else if (row_bytes_ == 0 && end < quote) {
-      // libcsv would take several times as long over a whole line without quotes.
-      const std::string_view line = text.substr(start, end - start);
-      if (shortcut && (*shortcut)(line)) {
-        ++rows_;
-      } else {
-        split(line);
-      }
+    } else if (is_whole_line && shortcut && (*shortcut)(line)) {
+      ++rows_;
+    } else if (is_whole_line && end < quote) {
+      split(line);  // libcsv would take several times as long.
     } else {
       row_bytes_ += static_cast<int64_t>(next - start);
       parse(text.substr(start, next - start));

@@ -21,7 +21,7 @@ class Tokenizer {
  public:
   using Cells = std::span<const std::string_view>;
   using Visit = FunctionRef<void(int64_t row, Cells cells)>;
-  /// May deal with a whole line that has no quotes, and then returns true.
+  /// May deal with a line that is a whole row, and then returns true.
   using Shortcut = FunctionRef<bool(std::string_view line)>;
 
   Tokenizer(char separator, bool has_quotes, int64_t lines_to_skip);

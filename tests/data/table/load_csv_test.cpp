@@ -52,6 +52,9 @@ TEST_CASE("titles and headers are found without being named") {
     CHECK_MESSAGE(is_same_table(load_text(text), clean), text);
   }
   const Table bare({"column1", "column2"}, clean.values());
+  CHECK(has_values(load_text("1,2\n\"3\",\"4\"\n\"5\",6.5\n7,\"8,000\"\n").values(),
+                   {1, 2, 3, 4, 5, 6.5, 7, 8000}));
+  CHECK_REFUSED(load_text("1,2\n\"3,4\"\n5,6\n"), "row 2 is ragged");
   for (const char* text : {"1.5,2\n3,4.5\n", "1,5;2\n3;4,5\n", "\n1.5\t2\t\n3\t4.5\t\n"}) {
     CHECK_MESSAGE(is_same_table(load_text(text), bare), text);
   }
