@@ -34,6 +34,9 @@ StoredImage decode_jpeg(const ImageFile& file, const PickPart& pick);
 StoredImage decode_png(const ImageFile& file);
 StoredImage decode_png_mask(const ImageFile& file);
 
+/// u8 [H,W,4] as RGB: the fourth channel weighs the others against a grey `background`.
+Tensor blend_onto(uint8_t background, const Tensor& pixels);
+
 /// These take u8 [H,W,C] on the CPU.
 std::string encode_jpeg(const std::string& path, const Tensor& image, int quality);
 std::string encode_png(const std::string& path, const Tensor& image);

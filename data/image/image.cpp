@@ -63,6 +63,19 @@ int64_t orientation_in(std::string_view bytes) {
   return is_long ? exif_get_long(entry->data, order) : exif_get_short(entry->data, order);
 }
 
+Tensor blend_onto(uint8_t background, const Tensor& pixels) {
+  Tensor image = TensorAccess::allocate({pixels.dim(0), pixels.dim(1), 3}, DType::u8);
+  auto* out = static_cast<uint8_t*>(TensorAccess::writable(image));
+  const std::span<const uint8_t> in = pixels.values<uint8_t>();
+  for (std::size_t pixel = 0; pixel < in.size(); pixel += 4) {
+    const int weight = in[pixel + 3];
+    for (int channel = 0; channel < 3; ++channel) {
+      *out++ = (in[pixel + channel] * weight + background * (255 - weight) + 127) / 255;
+    }
+  }
+  return image;
+}
+
 void ImageFile::check_size(int64_t height, int64_t width) const {
   if (height * width <= max_pixels) return;
   fail(path, "is {}x{}, which is more than max_pixels, {}; shrink it, or raise that option", width,

@@ -77,19 +77,6 @@ int64_t orientation_of(const JpegReader& reader) {
   return 1;
 }
 
-/// Files hold the inks inverted, as Photoshop writes them.
-Tensor rgb_from_inks(const Tensor& inks) {
-  Tensor image = TensorAccess::allocate({inks.dim(0), inks.dim(1), 3}, DType::u8);
-  auto* out = static_cast<uint8_t*>(TensorAccess::writable(image));
-  const std::span<const uint8_t> in = inks.values<uint8_t>();
-  for (std::size_t pixel = 0; pixel < in.size(); pixel += 4) {
-    for (int channel = 0; channel < 3; ++channel) {
-      *out++ = (in[pixel + channel] * in[pixel + 3] + 127) / 255;
-    }
-  }
-  return image;
-}
-
 }  // namespace
 
 StoredImage decode_jpeg(const ImageFile& file, const PickPart& pick) {
@@ -132,7 +119,8 @@ StoredImage decode_jpeg(const ImageFile& file, const PickPart& pick) {
   if (image.part && file.bytes.find(end_marker, read - end_marker.size()) == std::string::npos) {
     fail(file.path, "{}", truncated_jpeg);
   }
-  if (has_inks) image.pixels = rgb_from_inks(image.pixels);
+  // Files hold the inks inverted, as Photoshop writes them, so full black ink is a weight of 0.
+  if (has_inks) image.pixels = blend_onto(0, image.pixels);
   return image;
 }
 

@@ -62,28 +62,16 @@ class PngReader {
   PngContext context_ = new_png_context(0);
 };
 
-Tensor on_white(const Tensor& rgba, const Shape& shape) {
-  Tensor image = TensorAccess::allocate(shape, DType::u8);
-  auto* out = static_cast<uint8_t*>(TensorAccess::writable(image));
-  const std::span<const uint8_t> in = rgba.values<uint8_t>();
-  for (std::size_t pixel = 0; pixel < in.size(); pixel += 4) {
-    for (int channel = 0; channel < 3; ++channel) {
-      *out++ = 255 - ((255 - in[pixel + channel]) * in[pixel + 3] + 127) / 255;
-    }
-  }
-  return image;
-}
-
 }  // namespace
 
 StoredImage decode_png(const ImageFile& file) {
   const PngReader reader(file);
-  const Shape shape{reader.header.height, reader.header.width, 3};
   const bool is_opaque = !reader.has_transparency();
   StoredImage image =
       is_opaque ? reader.decode(SPNG_FMT_RGB8, 0) : reader.decode(SPNG_FMT_RGBA8, SPNG_DECODE_TRNS);
-  image.pixels =
-      is_opaque ? TensorAccess::view(image.pixels, shape) : on_white(image.pixels, shape);
+  const Shape shape{reader.header.height, reader.header.width, is_opaque ? 3 : 4};
+  image.pixels = TensorAccess::view(image.pixels, shape);
+  if (!is_opaque) image.pixels = blend_onto(255, image.pixels);
   return image;
 }
 

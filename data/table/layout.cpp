@@ -5,7 +5,6 @@
 #include "data/names.h"
 #include "data/table/head.h"
 #include "data/table/text/text_source.h"
-#include "io/text.h"
 
 namespace spool::detail {
 namespace {
@@ -132,10 +131,9 @@ CsvLayout find_layout(InputFile& file, const CsvOptions& options) {
     fail(file.name(), "has no rows");
   }
   for (const HeadRow& row : head.rows) {
-    if (std::ranges::all_of(row.cells, is_utf8)) continue;
-    const std::string& cell = *std::ranges::find_if_not(row.cells, is_utf8);
-    fail(file.name(), "row {} is not UTF-8: it has {}; {}", row.number, list_in_quotes({cell}),
-         encoding_advice);
+    if (const auto problem = encoding_problem(row.cells)) {
+      fail(file.name(), "row {}{}", row.number, *problem);
+    }
   }
   const HeaderSearch search(head, file.name());
   const HeadRow* header = search.find(options);

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "data/names.h"
 #include "data/table/text/numbers.h"
 #include "data/table/text/text_source.h"
-#include "io/text.h"
 
 namespace spool::detail {
 namespace {
@@ -80,10 +78,8 @@ void Piece::feed(std::string_view text) try {
 void Piece::add_row(int64_t row, Tokenizer::Cells cells) {
   const CsvLayout& layout = plan_.layout;
   row_ = row;
-  if (!is_all_ascii_ && !std::ranges::all_of(cells, is_utf8)) {
-    const std::string cell(*std::ranges::find_if_not(cells, is_utf8));
-    throw RowFault{
-        row, fmt::format(" is not UTF-8: it has {}; {}", list_in_quotes({cell}), encoding_advice)};
+  if (const auto problem = is_all_ascii_ ? std::nullopt : encoding_problem(cells)) {
+    throw RowFault{row, *problem};
   }
   if (cells.size() != layout.names.size()) {
     throw RowFault{

@@ -2,9 +2,11 @@
 
 #include <iconv.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "io/disk/input.h"
+#include "io/text.h"
 
 namespace spool::detail {
 
@@ -32,5 +34,13 @@ class TextSource {
 /// How an error about text that is not UTF-8 ends.
 inline constexpr std::string_view encoding_advice =
     "save the file as UTF-8, or give its encoding, such as \"windows-1252\" or \"UTF-16\"";
+
+/// What follows "row 7" if one of that row's cells is not UTF-8.
+template <class Cells>
+std::optional<std::string> encoding_problem(const Cells& cells) {
+  const auto cell = std::ranges::find_if_not(cells, is_utf8);
+  if (cell == cells.end()) return {};
+  return fmt::format(" is not UTF-8: it has {}; {}", in_quotes(as_utf8(*cell)), encoding_advice);
+}
 
 }  // namespace spool::detail
