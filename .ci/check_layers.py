@@ -20,6 +20,7 @@ MAY_USE = {
     "nn": {"core", "devices", "autograd", "ops", "io", "graph", "nn"},
     "distributed": {"core", "devices", "autograd", "ops", "io", "graph", "nn", "distributed"},
     "data": {"core", "devices", "autograd", "ops", "io", "graph", "nn", "data"},
+    "onnx": {"core", "devices", "autograd", "ops", "io", "graph", "nn", "onnx"},
 }
 PUBLIC_API_USERS = ("examples", "bench")
 OPT_IN_HEADERS = ("eigen.h", "dlpack.h")
@@ -61,7 +62,7 @@ def library_objects(build: Path) -> Iterator[tuple[str, Path]]:
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         words = shlex.split(entry["command"])
         output = words[words.index("-o") + 1]
-        if not re.match(r"CMakeFiles/spool(_distributed|_data)?_objects\.dir/", output):
+        if not re.match(r"CMakeFiles/spool(_distributed|_data|_onnx)?_objects\.dir/", output):
             continue
         source = Path(entry["file"])
         if source.suffix == ".cxx":

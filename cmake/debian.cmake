@@ -1,4 +1,4 @@
-# `cpack` makes one Debian package of each component, so that `spool` needs no MPI and no codec.
+# `cpack` makes one Debian package of each component, so that `spool` needs no MPI, codec or protobuf.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Spool maintainers")
 set(CPACK_STRIP_FILES ON)
@@ -18,6 +18,7 @@ set(CPACK_DEBIAN_CUDA_PACKAGE_SHLIBDEPS OFF)
 
 set(CPACK_DEBIAN_DISTRIBUTED_PACKAGE_DEPENDS "spool (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_DATA_PACKAGE_DEPENDS "spool (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_ONNX_PACKAGE_DEPENDS "spool (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
 include(CPack)

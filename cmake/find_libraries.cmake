@@ -13,19 +13,27 @@ function(spool_find_library name header)
   endif()
 endfunction()
 
-# Sets spool_data_libraries to the targets that spool::data links, and spool_missing_libraries.
-function(spool_find_data_libraries)
-  set(names jpeg spng exif csv utf8proc)
-  set(headers jpeglib.h spng.h libexif/exif-data.h csv.h utf8proc.h)
-  set(spool_data_libraries "")
-  set(spool_missing_libraries "")
+# Sets `result` to the targets of the libraries `names`, and spool_missing_libraries.
+function(spool_find_libraries result names headers)
+  set(targets "")
+  set(missing "")
   foreach(name header IN ZIP_LISTS names headers)
     spool_find_library(${name} ${header})
-    list(APPEND spool_data_libraries spool::lib${name})
+    list(APPEND targets spool::lib${name})
     if(NOT TARGET spool::lib${name})
-      list(APPEND spool_missing_libraries lib${name})
+      list(APPEND missing lib${name})
     endif()
   endforeach()
-  set(spool_data_libraries ${spool_data_libraries} PARENT_SCOPE)
-  set(spool_missing_libraries "${spool_missing_libraries}" PARENT_SCOPE)
+  set(${result} ${targets} PARENT_SCOPE)
+  set(spool_missing_libraries "${missing}" PARENT_SCOPE)
 endfunction()
+
+macro(spool_find_data_libraries)
+  spool_find_libraries(spool_data_libraries "jpeg;spng;exif;csv;utf8proc"
+    "jpeglib.h;spng.h;libexif/exif-data.h;csv.h;utf8proc.h")
+endmacro()
+
+macro(spool_find_onnx_libraries)
+  spool_find_libraries(spool_onnx_libraries "onnx_proto;protobuf"
+    "onnx/onnx_pb.h;google/protobuf/message.h")
+endmacro()

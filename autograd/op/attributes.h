@@ -30,7 +30,7 @@ template <class T>
 struct FieldsOf : T {};
 
 /// Named lists of values. Two built-in ops of one type with equal attributes do the same.
-class Attributes {
+class SPOOL_API Attributes {
  public:
   /// Equal by its bits, so that a NaN equals itself and 0 differs from -0.
   struct Real {

@@ -1,4 +1,4 @@
-// How the profiler and the NaN detector watch the ops of a thread.
+// How the profiler, the NaN detector and a trace watch the ops of a thread.
 #pragma once
 
 #include "autograd/op/attributes.h"
@@ -36,6 +36,7 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
   /// Must call `run` once. An input may hold the output's values afterwards.
   virtual void observe(const OpCall& call, FunctionRef<void()> run) = 0;
   virtual void observe_whole(const CompositeCall& /*call*/) {}
+  virtual void observe_parameter(const std::string& /*name*/, const Tensor& /*value*/) {}
   /// Where `compile` counts what it does. It gives way to an observer that has none, which so sees
   /// each op as it is called.
   virtual CompileProfile* compile_profile() { return nullptr; }

@@ -1,5 +1,6 @@
 #include <spool/tape.h>
 
+#include "autograd/op/observer.h"
 #include "autograd/tape/open_tapes.h"
 #include "autograd/tape/parameter_access.h"
 #include "core/fail.h"
@@ -27,7 +28,12 @@ Parameter::Parameter(std::string name, const Tensor& value)
 
 const std::string& Parameter::name() const& { return state_->name; }
 
-Tensor Parameter::value() const { return detail::hold(*this)->value; }
+Tensor Parameter::value() const {
+  Tensor value = detail::hold(*this)->value;
+  if (detail::OpObserver* observer = detail::this_thread().observer)
+    observer->observe_parameter(name(), value);
+  return value;
+}
 
 void Parameter::assign(Tensor value) const {
   value = with_values(std::move(value));

@@ -29,6 +29,7 @@ class SPOOL_API Input {
 
  protected:
   int64_t position() const { return position_; }
+  void seek(int64_t position) { position_ = position; }
   /// How many of the next `wanted` bytes exist. This version finds out by reading them, unless they
   /// are so few that allocating on trust does no harm.
   virtual int64_t available(int64_t wanted);
@@ -52,6 +53,7 @@ class SPOOL_API InputFile final : public Input {
   explicit InputFile(const std::string& path);
 
   int64_t size() const { return size_; }
+  using Input::seek;
   /// Another descriptor of the same file, for a library that will close it.
   Descriptor duplicate() const;
 

@@ -8,6 +8,7 @@
 #include "autograd/tape/parameter_access.h"
 #include "core/settings.h"
 #include "nn/access.h"
+#include "nn/layers/running_statistics.h"
 #include "nn/store/first_value.h"
 #include "nn/store/store_state.h"
 
@@ -192,13 +193,6 @@ Tensor ConvTranspose::operator()(Tensor x) const {
   return as_layer(scope(), [&] { return conv_transpose(x, weight().value(), options); });
 }
 
-detail::CountedBatch detail::normalize_local_batch(Tensor x, const Tensor& scale,
-                                                   const Tensor& bias,
-                                                   const BatchNormOptions& options) {
-  const int64_t count = x.numel() / scale.numel();
-  return {batch_norm_with_statistics(std::move(x), scale, bias, options), count};
-}
-
 BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerOptions& options)
     : WeightedLayer(scope, as_layer(scope, batch_norm_plan, channels, options)),
       running_mean_(
@@ -215,40 +209,19 @@ BatchNorm::BatchNorm(const Scope& scope, int64_t channels, const BatchNormLayerO
     detail::NnAccess::state(scope).allow_freezing(running_mean_.name());
 }
 
-bool BatchNorm::is_frozen() const {
-  const auto frozen = [](const Parameter& parameter) { return detail::hold(parameter)->frozen; };
-  return frozen(weight()) && frozen(bias().value_or(has_scale_ ? weight() : running_mean_));
-}
-
 Tensor BatchNorm::operator()(Tensor x, Mode mode) const {
+  const auto is_frozen = [&] {
+    return detail::is_frozen(weight()) &&
+           detail::is_frozen(bias().value_or(has_scale_ ? weight() : running_mean_));
+  };
   return as_layer(scope(), [&] {
-    if (mode == Mode::train && !is_frozen()) return train(std::move(x));
+    if (mode == Mode::train && !is_frozen()) {
+      return detail::train_batch_norm(scope(), std::move(x), weight().value(), shift(), options_,
+                                      {running_mean_, running_var_, momentum_});
+    }
     return batch_norm_inference(std::move(x), weight().value(), shift(), running_mean_.value(),
                                 running_var_.value(), options_);
   });
-}
-
-Tensor BatchNorm::train(Tensor x) const {
-  auto [batch, count] = detail::NnAccess::state(scope()).normalize_batch(
-      std::move(x), weight().value(), shift(), options_);
-  if (count == 1) {
-    fail("BatchNorm",
-         "input {} has one value for each channel, which gives no variance to train on; use a "
-         "larger batch, the loader's drop_last, or Mode::eval",
-         batch.y.shape());
-  }
-  if (count > 1) {
-    const auto& means = detail::ParameterAccess::state(running_mean_);
-    const auto& variances = detail::ParameterAccess::state(running_var_);
-    const detail::HeldTogether held(std::vector{means, variances});
-    const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
-    auto [mean, variance] =
-        detail::blend_running_statistics({held[means].value, held[variances].value},
-                                         {batch.mean, batch.variance}, momentum_, unbiasing);
-    held[means].set(std::move(mean));
-    held[variances].set(std::move(variance));
-  }
-  return std::move(batch.y);
 }
 
 LayerNorm::LayerNorm(const Scope& scope, const Shape& shape, const LayerNormOptions& options)

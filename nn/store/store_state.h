@@ -63,7 +63,7 @@ inline Tensor own_value(std::string_view subject, const Parameter& parameter) {
 }
 
 /// Its functions may be called from any thread.
-struct StoreState {
+struct SPOOL_API StoreState {
   using Entry = ParameterStore::Entry;
 
   explicit StoreState(const StoreOptions& chosen) : options(chosen) {}

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autograd/op/observer.h"
 #include "ops/shared/layout_axes.h"
 
 namespace spool {
@@ -49,20 +50,32 @@ Tensor rearrange_factors(const Tensor& x, const Ints& extents, const Ints& from,
   return reshape(transpose(reshape(x, split), permutation), result);
 }
 
+/// Other formats have an op for the images alone.
+Tensor as_whole(const char* op, const Tensor& x, int64_t block, const DepthOptions& options,
+                Tensor y) {
+  if (options.layout != Layout()) return y;
+  return detail::as_composite(op, std::move(y), {x}, "block, channel_major", block,
+                              options.channel_major);
+}
+
 }  // namespace
 
 Tensor space_to_depth(const Tensor& x, int64_t block, const DepthOptions& options) {
   detail::require_known("space_to_depth", detail::known(block));
   const Shape deep = infer_space_to_depth(x.shape(), block, options).to_shape();
   const DepthFactors factors = depth_factors(x.shape(), deep, block, options);
-  return rearrange_factors(x, factors.extents, factors.spatial_order, factors.deep_order, deep);
+  return as_whole(
+      "space_to_depth", x, block, options,
+      rearrange_factors(x, factors.extents, factors.spatial_order, factors.deep_order, deep));
 }
 
 Tensor depth_to_space(const Tensor& x, int64_t block, const DepthOptions& options) {
   detail::require_known("depth_to_space", detail::known(block));
   const Shape spatial = infer_depth_to_space(x.shape(), block, options).to_shape();
   const DepthFactors factors = depth_factors(spatial, x.shape(), block, options);
-  return rearrange_factors(x, factors.extents, factors.deep_order, factors.spatial_order, spatial);
+  return as_whole(
+      "depth_to_space", x, block, options,
+      rearrange_factors(x, factors.extents, factors.deep_order, factors.spatial_order, spatial));
 }
 
 }  // namespace spool

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autograd/op/observer.h"
 #include "devices/kernels/walk.h"
 #include "ops/shared/checks.h"
 
@@ -26,12 +27,15 @@ Tensor local_response_norm(const Tensor& x, int64_t size, const LocalResponseNor
                             .padding = {reach},
                             .layout = inner == 1 ? Layout("WC") : Layout("NWC"),
                             .count_padding = true};
+  const Tensor squares = square(x);
   // A pool is slow unless an axis follows the one that it runs along.
   Tensor means = inner == 1
-                     ? transpose(avg_pool(transpose(reshape(square(x), {outer, channels})), pool))
-                     : avg_pool(reshape(square(x), {outer, channels, inner}), pool);
+                     ? transpose(avg_pool(transpose(reshape(squares, {outer, channels})), pool))
+                     : avg_pool(reshape(squares, {outer, channels, inner}), pool);
   const double gain = options.alpha * static_cast<double>(window) / static_cast<double>(size);
-  return x * pow(reshape(std::move(means), x.shape()) * gain + options.k, -options.beta);
+  means = detail::as_composite("neighbours_mean", reshape(std::move(means), x.shape()), {squares},
+                               "axis, before, after", axis, reach.before, reach.after);
+  return x * pow(std::move(means) * gain + options.k, -options.beta);
 }
 
 }  // namespace spool

@@ -17,7 +17,7 @@ struct RecurrenceOptions {
 
 /// Gives the hidden values of every step, and the last state. The caller has checked the operands,
 /// and `lengths`, which are i64 or undefined.
-std::array<Tensor, 2> recurrence(const kernels::RecurrenceOperands<Tensor>& operands,
-                                 const Tensor& lengths, const RecurrenceOptions& options);
+SPOOL_API std::array<Tensor, 2> recurrence(const kernels::RecurrenceOperands<Tensor>& operands,
+                                           const Tensor& lengths, const RecurrenceOptions& options);
 
 }  // namespace spool::detail

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autograd/op/observer.h"
 #include "ops/window/resample.h"
 
 namespace spool {
@@ -29,9 +30,11 @@ Tensor max_of_bins_along(const Tensor& x, const AxisResize& resize) {
       kernels::extents_around(levelled.shape(), resize.axis, resize.axis);
   Ints dims = x.shape();
   dims[resize.axis] = resize.to;
-  return reshape(max_pool(reshape(levelled, {outer, length, inner}),
-                          {.window = length / resize.to, .layout = "NWC", .nans = Nans::propagate}),
-                 dims);
+  const int64_t window = length / resize.to;
+  Tensor maxima = max_pool(reshape(levelled, {outer, length, inner}),
+                           {.window = window, .layout = "NWC", .nans = Nans::propagate});
+  return as_composite("max_of_runs", reshape(std::move(maxima), dims), {levelled}, "axis, window",
+                      resize.axis, window);
 }
 
 Tensor max_of_bins(const char* op, const Tensor& x, const Ints& size, const Layout& layout) {

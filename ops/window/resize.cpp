@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "autograd/op/observer.h"
 #include "ops/shared/families.h"
 #include "ops/window/resample.h"
 
@@ -28,7 +29,7 @@ Tensor repeat_along(const Tensor& x, const AxisResize& resize) {
 
 Tensor nearest_along(const Tensor& x, const AxisResize& resize, PixelAlignment alignment) {
   if (resize.to % resize.from == 0 && alignment != PixelAlignment::corners) {
-    return repeat_along(x, resize);
+    return as_composite("repeat", repeat_along(x, resize), {x}, "resize", resize);
   }
   const kernels::PixelPositions positions = pixel_positions(resize, alignment);
   const int64_t half = alignment == PixelAlignment::origins ? 0 : positions.denominator / 2;

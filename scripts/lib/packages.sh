@@ -4,6 +4,7 @@ build_packages=(g++ cmake ninja-build libtbb-dev libhwy-dev libeigen3-dev libfmt
   nlohmann-json3-dev zlib1g-dev libzip-dev libprotozero-dev libboost-dev libcli11-dev libdlpack-dev
   doctest-dev)
 data_packages=(libjpeg-dev libspng-dev libexif-dev libcsv-dev libfast-float-dev libutf8proc-dev)
+onnx_packages=(libonnx-dev libprotobuf-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
 
 # Installs those of the Debian packages that are missing. Without apt, it names them and goes on.

@@ -151,8 +151,6 @@ class BatchNorm : public detail::WeightedLayer {
   Parameter running_var() const&& { return running_var_; }
 
  private:
-  bool is_frozen() const;
-  Tensor train(Tensor x) const;
   Tensor shift() const { return bias() ? bias_value() : zeros_; }
 
   Parameter running_mean_;

@@ -1,0 +1,17 @@
+# Adds spool::onnx if this machine has protobuf and ONNX's schema.
+spool_find_onnx_libraries()
+if(spool_missing_libraries)
+  list(JOIN spool_missing_libraries ", " missing)
+  message(STATUS "Spool: no spool::onnx, for want of ${missing}")
+  return()
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/onnx/*.cpp)
+add_library(spool_onnx_objects OBJECT ${sources})
+foreach(folder export import operators shared)
+  file(GLOB sources ${PROJECT_SOURCE_DIR}/onnx/${folder}/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP onnx_${folder})
+endforeach()
+set_target_properties(spool_onnx_objects PROPERTIES UNITY_BUILD_MODE GROUP)
+target_compile_definitions(spool_onnx_objects PUBLIC ONNX_ML=1 ONNX_NAMESPACE=onnx)
+spool_add_component(onnx ${spool_onnx_libraries} fmt::fmt)
