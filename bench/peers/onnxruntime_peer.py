@@ -19,6 +19,9 @@ class OnnxRuntime(Peer):
         self.options.intra_op_num_threads = threads
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
-        model, x = to_onnx(weights, images)
+        return self.run_model(*to_onnx(weights, images))
+
+    def run_model(self, model: bytes | str, x: np.ndarray) -> Run:
         session = onnxruntime.InferenceSession(model, self.options, ["CPUExecutionProvider"])
-        return lambda: session.run(None, {"images": x})
+        feed = {session.get_inputs()[0].name: x}
+        return lambda: session.run(None, feed)

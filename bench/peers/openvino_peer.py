@@ -19,7 +19,9 @@ class OpenVino(Peer):
         self.settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
 
     def infer(self, weights: Arrays, images: np.ndarray) -> Run:
-        model, x = to_onnx(weights, images)
+        return self.run_model(*to_onnx(weights, images))
+
+    def run_model(self, model: bytes | str, x: np.ndarray) -> Run:
         settings = self.settings | {"INFERENCE_PRECISION_HINT": "bf16" if self.mixed else "f32"}
         compiled = self.core.compile_model(self.core.read_model(model), "CPU", settings)
         request = compiled.create_infer_request()

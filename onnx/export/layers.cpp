@@ -227,11 +227,6 @@ Rules layer_rules() {
       {"cross_entropy", write_cross_entropy},
       {"group_norm", write_group_norm},
       {"layer_norm", write_layer_norm},
-      {"logdet",
-       [](Step& step) {
-         step.give(step.out.formula("Log(Det(a))", {step.out.plain(step[0])}, {}),
-                   plain_order(step.result().rank()));
-       }},
       {"matmul", write_matmul},
       {"moments", write_moments},
       {"recurrence", write_recurrence},

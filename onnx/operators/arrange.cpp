@@ -215,7 +215,10 @@ Value pad_node(Call& call) {
     const Margin given(pads[i], pads[i + axes.size()]);
     margins[place] = {std::max<int64_t>(given.before, 0), std::max<int64_t>(given.after, 0)};
     firsts[place] = margins[place].before - given.before;
-    stops[place] = std::max<int64_t>(stops[place] + given.after - margins[place].after, 0);
+    // A crop that takes the whole axis goes on into the padding.
+    if (stops[place] - firsts[place] + std::min<int64_t>(given.after, 0) < 0)
+      margins[place] = {0, stops[place] + given.before + given.after};
+    stops[place] = std::max<int64_t>(stops[place] + std::min<int64_t>(given.after, 0), 0);
   }
   if (std::ranges::any_of(pads, [](int64_t amount) { return amount < 0; }))
     x.stored = slice(x.stored, firsts, stops);

@@ -63,6 +63,12 @@ std::string objection_to(const Node& node, int64_t opset) {
   // Their inputs meant something else then.
   if ((node.op == "Resize" && opset < 11) || (node.op == "PRelu" && opset < 7))
     return fmt::format("of opset {}", opset);
+  const auto reaches = [&](const char* name, int64_t least) {
+    return std::ranges::any_of(node.attribute(name).integers,
+                               [&](int64_t x) { return x >= least; });
+  };
+  if (reaches("dilations", 2) && reaches("ceil_mode", 1) && reaches("count_include_pad", 1))
+    return "with dilations, ceil_mode and count_include_pad, whose divisor runtimes disagree on";
   const std::string_view letters = node.rule->inputs;
   const bool repeats = letters.ends_with('*');
   if (node.inputs.size() > letters.size() && !repeats)

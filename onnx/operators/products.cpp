@@ -127,7 +127,8 @@ Value einsum(Call& call) {
     const std::size_t dots = term.find("...");
     return dots == std::string::npos
                ? term
-               : term.replace(dots, 3, "76543210", 8 - std::clamp<int64_t>(count, 0, 8));
+               : term.replace(dots, 3,
+                              std::string("76543210").substr(8 - std::clamp<int64_t>(count, 0, 8)));
   };
   std::vector<Labelled> terms;
   std::string all;

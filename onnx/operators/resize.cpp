@@ -22,7 +22,7 @@ struct AxisChange {
     const auto at = static_cast<double>(o);
     const auto size = static_cast<double>(from);
     if (mode == "asymmetric") return at * size / exact_to;
-    if (mode == "align_corners") return exact_to == 1 ? 0 : at * (size - 1) / (exact_to - 1);
+    if (mode == "align_corners") return to == 1 ? 0 : at * (size - 1) / static_cast<double>(to - 1);
     if (mode == "pytorch_half_pixel" && to == 1) return 0;
     const double center = (at + 0.5) * size / exact_to;
     if (mode == "tf_half_pixel_for_nn") return center;

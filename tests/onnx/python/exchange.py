@@ -43,9 +43,11 @@ def refusal(folder):
     return path.read_text().replace(str(folder), "") if path.exists() else None
 
 
-def run_onnxruntime(model, inputs):
+def run_onnxruntime(model, inputs, optimizes=True):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options)
     return session.run(None, {p.name: x for p, x in zip(session.get_inputs(), inputs, strict=True)})
 

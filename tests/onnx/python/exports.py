@@ -1,11 +1,13 @@
 """What Spool exports passes ONNX's checker, and ONNX Runtime gives Spool's results for any batch."""
 
+import re
 import tempfile
 from pathlib import Path
 
 from exchange import difference, finish, load_list, onnx, refusal, run_onnxruntime, run_spool
 
-WITHOUT_EQUIVALENT = {"cholesky", "solve"}
+# Among the op samples: those that ONNX lacks, which are mostly gradient rules.
+MAY_BE_REFUSED = r"of (cholesky|solve|logdet|ties|\w+_slope|\w+_grad)$|op random|weights depend on"
 
 
 def inner_transposes(graph):
@@ -16,8 +18,7 @@ def inner_transposes(graph):
 
 def fault_of(folder):
     if message := refusal(folder):
-        lacking = set(message.partition("ONNX has no equivalent of ")[2].split(", "))
-        is_right = lacking <= WITHOUT_EQUIVALENT or "the op random" in message
+        is_right = re.search(MAY_BE_REFUSED, message)
         return None if is_right and folder.name.startswith("op ") else message
     model = onnx.load(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from exchange import difference, finish, load_list, onnx, refusal, run_spool, save_list
 
-LEAST_PASSED = 1000
+LEAST_PASSED = 1400
 SPOOL_TYPES = {1, 2, 6, 7, 9, 10, 11, 16}
 HALF_STEPS = {"float16": 2**-10, "bfloat16": 2**-7}
 

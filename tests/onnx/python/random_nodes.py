@@ -63,7 +63,7 @@ def windows(opset):
         # ONNX Runtime crops where a stride beyond the window leaves less than no padding.
         settings["strides"] = [between(1, size) for size in window]
         settings["auto_pad"] = pick(["VALID", "SAME_UPPER", "SAME_LOWER"])
-    if op == "AveragePool":
+    if op == "AveragePool" and not (settings.get("ceil_mode") and "dilations" in settings):
         settings["count_include_pad"] = between(0, 1)
     if "Pool" in op:
         return op, [x], settings
@@ -211,7 +211,7 @@ def main():
             folder.mkdir()
             onnx.save(model, folder / "model.onnx")
             save_list(folder / "inputs", [x])
-            cases[folder] = model.graph.name, run_onnxruntime(folder / "model.onnx", [x])
+            cases[folder] = model.graph.name, run_onnxruntime(folder / "model.onnx", [x], False)
         run_spool("run models", temporary)
         for folder, (name, expected) in cases.items():
             fault = refusal(folder) or difference(load_list(folder / "outputs"), expected, 1e-4, 1e-4)
