@@ -23,6 +23,12 @@ std::span<const Attributes::Value> Attributes::operator[](std::string_view name)
   return found == lists_.end() ? std::span<const Value>() : found->second;
 }
 
+double Attributes::real(std::string_view name) const {
+  const Value& value = lists_.at(name).front();
+  const auto* real = std::get_if<Real>(&value);
+  return real ? real->value : static_cast<double>(std::get<int64_t>(value));
+}
+
 std::string Attributes::text() const {
   std::string text;
   for (const auto& [name, values] : lists_) {

@@ -77,6 +77,8 @@ class SPOOL_API Attributes {
 
   /// Empty for a name that has no values.
   std::span<const Value> operator[](std::string_view name) const;
+  /// The first value of that name, which is a number.
+  double real(std::string_view name) const;
   bool operator==(const Attributes&) const = default;
 
   /// As "axis=1 sizes=2,3", in the order of the names.

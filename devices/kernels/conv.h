@@ -2,6 +2,8 @@
 
 #include <spool/precision.h>
 
+#include <cmath>
+
 #include "devices/kernels/window.h"
 
 namespace spool::kernels {
@@ -34,6 +36,8 @@ struct Conv {
   bool masked = false;
   Precision precision = Precision::f32;  ///< How far f32 operands may be rounded.
   KeptForms* kept = nullptr;  ///< Those of the filter, if it is `b` and will be used again.
+  /// With `relu` on the CPU: larger results become this.
+  double ceiling = INFINITY;
 };
 
 /// How many elements a convolution's arrays have.

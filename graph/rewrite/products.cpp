@@ -16,7 +16,8 @@ struct FusedConvOp {
   static constexpr const char* name = "conv";
   static constexpr unsigned overwritable_inputs = 0b1000;
   detail::ConvOp conv;
-  SPOOL_ATTRIBUTES(conv);
+  double ceiling = INFINITY;
+  SPOOL_ATTRIBUTES(conv, ceiling);
 
   detail::RowRule row_rule(Inputs inputs) const { return conv.row_rule(inputs); }
 
@@ -24,6 +25,7 @@ struct FusedConvOp {
     kernels::Conv kernel = conv.plan.kernel(kernels::ConvPass::forward, call);
     kernel.bias = detail::data_of(call.input(2));
     kernel.relu = conv.fuses_relu;
+    kernel.ceiling = ceiling;
     kernel.accumulate = call.input_count() > 3;
     if (kernel.accumulate) detail::start_from(call.input(3), kernel.result);
     kernels::launch(call.device(), kernel);
@@ -154,7 +156,14 @@ class Epilogue {
 
   void take_relu() {
     Node* const user = next();
-    if (!user || !user->is("relu") || !is_result(user->inputs[0])) return;
+    if (!user || !is_result(user->inputs[0])) return;
+    if (user->is("clamp")) {
+      const detail::Attributes bounds(*user->type, user->op);
+      if (bounds.real("low") != 0) return;
+      op_.ceiling = bounds.real("high");
+    } else if (!user->is("relu")) {
+      return;
+    }
     op_.conv.fuses_relu = true;
     taken_.push_back(user);
   }

@@ -7,8 +7,8 @@
 
 namespace spool::graph {
 
-/// Gives products their kept weights. A convolution takes in the batch norm, addition and relu that
-/// follow it, where nothing else reads the values between them.
+/// Gives products their kept weights. A convolution takes in the batch norm, addition and relu or
+/// clamp from 0 that follow it, where nothing else reads the values between them.
 void fuse_products(Graph& graph, KeptWeights& weights);
 
 /// Where a max pool follows a relu, the gradient is masked by the maxima before it goes to their

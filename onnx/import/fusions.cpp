@@ -26,6 +26,8 @@ std::vector<Fusion> all_fusions() {
   };
   add("linear", "xwB", "Relu(Add(MatMul(x,w),B))");
   add("linear", "xwB", "Add(MatMul(x,w),B)");
+  add("pooled_conv", "xwb", "Conv(AveragePool(x),w,b)");
+  add("pooled_conv", "xwb", "Conv(AveragePool(x),w)");
   add("silu", "x", "Mul(x,Sigmoid(x))");
   for (const char* form : {"Mul(Mul(x,{}),0.5)", "Mul(Mul(x,0.5),{})", "Mul(x,Mul({},0.5))"})
     add("gelu", "x", fmt::format(fmt::runtime(form), "Add(Erf(Div(x,1.41421356)),1)"));

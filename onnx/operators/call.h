@@ -37,6 +37,9 @@ class Call {
   Mode mode() const { return run_.mode; }
   Device device() const { return device_; }
 
+  /// The call of a fusion's first part, whose inputs are all at hand.
+  Call first_part() const { return {run_, node_.parts[0]}; }
+
   int count() const { return static_cast<int>(node_.inputs.size()); }
   bool has(int input) const { return input < count() && node_.inputs[input] != absent; }
   /// An input, on the device of the others.

@@ -112,7 +112,8 @@ PoolOptions pool_options(const Call& call, const Windows& at) {
           .dilations = at.dilations,
           .padding = at.margins,
           .rounding = rounds_up ? Rounding::ceil : Rounding::floor,
-          .layout = at.layout};
+          .layout = at.layout,
+          .count_padding = call.integer("count_include_pad", 0) != 0};
 }
 
 Value max_pool_node(Call& call) {
@@ -129,9 +130,32 @@ Value max_pool_node(Call& call) {
 
 Value average_pool(Call& call) {
   const Windows at(call, {});
-  PoolOptions options = pool_options(call, at);
-  options.count_padding = call.integer("count_include_pad", 0) != 0;
-  return {avg_pool(call[0].in_order(at.order), options), at.order};
+  return {avg_pool(call[0].in_order(at.order), pool_options(call, at)), at.order};
+}
+
+/// An average pool and then a 1×1 convolution, as in Inception. They commute, and the pool has less
+/// to do once there are fewer channels.
+Value narrow_then_pool(Call& call) {
+  const Node& mixing = call.node().parts[1];
+  const auto is_all = [](const auto& values, int64_t value) {
+    return std::ranges::count(values, value) == std::ssize(values);
+  };
+  Call pool = call.first_part();
+  const Windows at(pool, {});
+  const Ints dims = call[1].dims();
+  if (dims.size() != at.count + 2 || !is_all(std::span(dims).subspan(2), 1) || dims[0] >= dims[1] ||
+      dims[1] != call[0].dim(1) || !is_all(at.strides, 1) ||
+      !is_all(mixing.attribute("strides").integers, 1) ||
+      !is_all(mixing.attribute("pads").integers, 0) ||
+      !is_all(mixing.attribute("group").integers, 1) ||
+      (call.has(2) && call[2].dims() != Ints(dims[0]))) {
+    return {};
+  }
+  Tensor y = avg_pool(conv(call[0].in_order(at.order), call[1].in_order(filter_order(dims.size())),
+                           {.layout = at.layout, .precision = call.graph().store.precision}),
+                      pool_options(pool, at));
+  if (call.has(2)) y = std::move(y) + call.plain(2);
+  return {mixing.activation == Activation::relu ? relu(std::move(y)) : y, at.order};
 }
 
 }  // namespace
@@ -144,6 +168,7 @@ Operators window_operators() {
       {"ConvTranspose", "DWw", SPOOL_WINDOWS "kernel_shape group output_padding output_shape",
        convolve_transposed},
       {"MaxPool", "D", SPOOL_WINDOWS "kernel_shape! ceil_mode storage_order=0", max_pool_node, 2},
+      {"pooled_conv", "D*", "", narrow_then_pool},
   };
 #undef SPOOL_WINDOWS
 }

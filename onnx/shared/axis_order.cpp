@@ -56,12 +56,14 @@ ReshapeOrders orders_for_reshape(const Shape& from, const AxisOrder& order, cons
   std::map<int64_t, ReshapeOrders> runs_by_place;
   for (int i = 0, j = 0; i < from.rank();) {
     ReshapeOrders run;
-    int64_t place = max_rank;
+    int64_t place = -1;
     int64_t taken = 1;
     int64_t given = 1;
     while (taken == 1 || taken != given || (i < from.rank() && from[i] == 1)) {
       if (i < from.rank() && (taken <= given || from[i] == 1)) {
-        if (from[i] != 1) place = std::min(place, place_of(order, i));
+        // A run that begins the stored tensor stays there, and any other ends where it did.
+        if (from[i] != 1 && place != 0)
+          place = order[0] == i ? 0 : std::max(place, place_of(order, i));
         run.before.push_back(i);
         taken *= from[i++];
       } else {

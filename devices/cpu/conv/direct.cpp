@@ -135,7 +135,8 @@ void multiply_patches(const kernels::Conv& conv, const PaddedImages<T>& images,
                  is_flipped ? conv.out_channels : 1, outputs, sums_pixels ? nullptr : conv.kept},
        .result = {static_cast<T*>(conv.result) + (sums_pixels ? tap_start : pixel_start), result,
                   columns},
-       .epilogue = {static_cast<const T*>(conv.bias), conv.accumulate, conv.relu},
+       .epilogue = {static_cast<const T*>(conv.bias), conv.accumulate, conv.relu,
+                    static_cast<T>(conv.ceiling)},
        .bias_stride = columns,
        .precision = conv.precision});
 }

@@ -93,8 +93,10 @@ class Scatter {
       }
     }
     if (!conv_.relu) return;
-    for_each_row(
-        [&](T* row, int64_t length) { kernels_.sum_rows(row, 1, 0, length, row, {.relu = true}); });
+    for_each_row([&](T* row, int64_t length) {
+      kernels_.sum_rows(row, 1, 0, length, row,
+                        {.relu = true, .ceiling = static_cast<T>(conv_.ceiling)});
+    });
   }
 
   void start_row(T* row, int64_t length) const {

@@ -3,11 +3,25 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::cpu::HWY_NAMESPACE {
 
+/// From three planes. The last vector may overlap the one before it.
+template <class T>
+void interleave_colours(TileInput x, TileOutput y) {
+  const Tag<T> d;
+  for (int64_t next = 0; next < y.rows; next += lane_count<T>) {
+    const int64_t row = HWY_MIN(next, y.rows - lane_count<T>);
+    const T* from = static_cast<const T*>(x.data) + row;
+    hn::StoreInterleaved3(hn::LoadU(d, from), hn::LoadU(d, from + x.stride),
+                          hn::LoadU(d, from + 2 * x.stride), d, row_of<T>(y, row));
+  }
+}
+
 /// For a tile too thin for vectors, such as an image's three colours. It goes along the long side,
 /// a stretch at a time so that the lines stay in the nearest cache.
 template <class T>
 void copy_thin_tile(TileInput x, TileOutput y) {
   constexpr int64_t stretch = 256;
+  if (y.count == 3 && y.row_stride == 3 && x.row_stride == 1 && y.rows >= lane_count<T>)
+    return interleave_colours<T>(x, y);
   const bool is_wide = y.count > y.rows;
   const int64_t length = is_wide ? y.count : y.rows;
   const int64_t from_step = is_wide ? x.stride : x.row_stride;

@@ -93,7 +93,7 @@ Blocking choose_blocking(const Contraction<T>& c, const TileKernels<T>& kernels)
   // Tasks that pack the left operand have few rows, so the right one must be worth packing first.
   const bool is_tall = c.rows() >= 512;
   const bool packs_left =
-      !rounds && left_is_transposed && c.columns > 2 * panel_width && is_tall &&
+      !rounds && left_is_transposed && c.columns > 6 * panel_width && is_tall &&
       is_awkward_step(c.left.depth.inner().step * bytes, c.depth()) &&
       (c.left.rows.is_line() || c.left.rows.inner().extent % kernels.lanes == 0);
   const bool copies_transposed = packs_left || (copies_words && left_is_transposed);

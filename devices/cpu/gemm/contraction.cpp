@@ -153,9 +153,10 @@ class Worker {
                  .right = right_block(index, depth, columns),
                  .result = result + columns.first,
                  .result_rows = result_rows_.of(result_span),
-                 .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last},
+                 .epilogue = {epilogue.bias, epilogue.accumulate, epilogue.relu && is_last,
+                              epilogue.ceiling},
                  .lookaheads = upcoming || blocking.looks_ahead ? lookaheads_.data() : nullptr});
-      epilogue = {nullptr, true, epilogue.relu};
+      epilogue = {nullptr, true, epilogue.relu, epilogue.ceiling};
     } while (depth.end() < chunk.end());
   }
 

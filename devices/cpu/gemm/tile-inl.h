@@ -193,10 +193,11 @@ class Tile {
       }
     }
     if (block.epilogue.relu) {
+      const T ceiling = block.epilogue.ceiling;
       SPOOL_UNROLL
       for (int r = 0; r < rows; ++r) {
         SPOOL_UNROLL
-        for (int v = 0; v < vectors; ++v) sums_[r][v] = relu(sums_[r][v]);
+        for (int v = 0; v < vectors; ++v) sums_[r][v] = relu(sums_[r][v], ceiling);
       }
     }
     SPOOL_UNROLL
@@ -269,7 +270,7 @@ HWY_INLINE void sum_rows(const T* from, int64_t count, int64_t step, int64_t col
       sum = hn::Add(sum, lanes.load(d, from + row * step + i));
     }
     if (epilogue.accumulate) sum = hn::Add(sum, lanes.load(d, to + i));
-    lanes.store(epilogue.relu ? relu(sum) : sum, d, to + i);
+    lanes.store(epilogue.relu ? relu(sum, epilogue.ceiling) : sum, d, to + i);
   });
 }
 

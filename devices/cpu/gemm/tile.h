@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "devices/cpu/gemm/grid.h"
 #include "devices/cpu/gemm/lookahead.h"
@@ -53,6 +54,7 @@ struct Epilogue {
   const T* bias = nullptr;  ///< One for each column.
   bool accumulate = false;  ///< Adds what the result holds.
   bool relu = false;
+  T ceiling = std::numeric_limits<T>::infinity();  ///< For the relu.
 };
 
 /// From this depth on, a tile fetches its own part of the result while it multiplies.

@@ -133,6 +133,13 @@ HWY_INLINE V relu(V v) {
   return hn::IfThenZeroElse(hn::Le(v, hn::Zero(hn::DFromV<V>())), v);
 }
 
+/// The same, and no more than `ceiling`.
+template <class V>
+HWY_INLINE V relu(V v, hn::TFromV<V> ceiling) {
+  const V most = hn::Set(hn::DFromV<V>(), ceiling);
+  return relu(hn::IfThenElse(hn::Gt(v, most), most, v));
+}
+
 }  // namespace spool::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -90,6 +90,7 @@ void apply_filter(const WindowRoutines& routines, const kernels::Conv& conv) {
                    filter->data(),
                    conv.bias,
                    conv.relu,
+                   conv.ceiling,
                    conv.accumulate};
   job.stream &= !conv.accumulate;
   pass.run(routines.depthwise, job);

@@ -53,6 +53,7 @@ struct DepthwiseJob : StencilJob {
   const void* filter;
   const void* bias;  ///< May be null.
   bool relu;
+  double ceiling;
   bool accumulate;
 };
 

@@ -85,7 +85,7 @@ void depthwise_groups(const DepthwiseJob& shared, int64_t begin, int64_t end) {
     SPOOL_UNROLL for (int i = 0; i < Block::size; ++i) {
       if (job.accumulate) sum[i] = hn::Add(sum[i], block.load(job.to, block.target(i)));
       if (job.bias) sum[i] = hn::Add(sum[i], block.load(job.bias, block.channel(i)));
-      block.store(job, i, job.relu ? relu(sum[i]) : sum[i]);
+      block.store(job, i, job.relu ? relu(sum[i], static_cast<T>(job.ceiling)) : sum[i]);
     }
   };
   for_each_block<T, true>(shared, begin, end, convolve);

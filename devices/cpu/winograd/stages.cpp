@@ -59,12 +59,14 @@ void ImageReader::to_points(Images<const float> images, Span tiles, Span channel
                             const PointMatrices& to) const {
   const TiledAxis& down = tiling_.down;
   const TiledAxis& across = tiling_.across;
-  const PointMatrices kept = columns_.from(0);
+  // With one point across, the columns are the result.
+  const bool only_goes_down = across.points() == 1;
   const int64_t width = round_up(channels.count, tile_kernels<float>()->lanes);
   // The columns outside this are padding, and hold zeros up to `cleared`.
   Span written;
   int64_t cleared = 0;
   tiling_.for_each_strip(tiles, [&](const Strip& strip) {
+    const PointMatrices kept = only_goes_down ? to.from(0, strip.tiles.first) : columns_.from(0);
     const int64_t length = (strip.tiles.count - 1) * across.tile + across_.terms;
     const int64_t top = strip.top + down_.shift;
     const int64_t left = strip.left + across_.shift;
@@ -74,7 +76,7 @@ void ImageReader::to_points(Images<const float> images, Span tiles, Span channel
                           : Span{};
     const Span pixels =
         rows.count > 0 ? inside(left, length, across.dilation, across_.extent) : Span{};
-    if (pixels != written || length > cleared) {
+    if (only_goes_down || pixels != written || length > cleared) {
       for (const Span padding :
            {Span{0, pixels.first}, Span{pixels.end(), length - pixels.end()}}) {
         for (int64_t row = 0; row < down.points() && padding.count > 0; ++row) {
@@ -95,6 +97,7 @@ void ImageReader::to_points(Images<const float> images, Span tiles, Span channel
            .width = channels.count,
            .present = rows}));
     }
+    if (only_goes_down) return;
     across_.kernel(
         {.from = {kept.data, kept.row_step, across.tile * kept.row_step, kept.point_step},
          .to = {to.from(0, strip.tiles.first).data, to.point_step, to.row_step,

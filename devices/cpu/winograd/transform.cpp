@@ -319,7 +319,7 @@ HWY_FLATTEN int64_t finish(const product::UnfinishedTiles& tiles, int16_t* drown
       }
       if (t.epilogue.relu) {
         SPOOL_UNROLL
-        for (Floats& v : terms) v = relu(v);
+        for (Floats& v : terms) v = relu(v, t.epilogue.ceiling);
       }
       for_each_stored([&](Floats& v, float* to) SPOOL_SIMD_LAMBDA { lanes.store(v, d, to); });
     });

@@ -50,7 +50,8 @@ struct Group {
             .filter = filter(),
             .to = output_images(static_cast<float*>(conv.result)),
             .outputs = outputs,
-            .epilogue = {bias ? bias + index * outputs : nullptr, conv.accumulate, conv.relu}};
+            .epilogue = {bias ? bias + index * outputs : nullptr, conv.accumulate, conv.relu,
+                         static_cast<float>(conv.ceiling)}};
   }
   /// The pixels that tiles first reach, if each took an equal share of the images in order.
   Region<float> share_of(Images<const float> images, int64_t TiledAxis::* extent, Span tiles,

@@ -32,6 +32,7 @@ struct ConvBody {
             : kernel.pass == kernels::ConvPass::input_grad ? input_grad(i)
                                                            : filter_grad(i);
     if (addend) sum += addend[i];
+    if (kernel.relu && sum > static_cast<T>(kernel.ceiling)) sum = static_cast<T>(kernel.ceiling);
     result = kernel.relu && sum < 0 ? T{0} : sum;
   }
 
