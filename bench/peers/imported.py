@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -49,7 +50,9 @@ def exported(name: str, folder: Path, folds: bool) -> Path:
     if not path.exists():
         example = (torch.from_numpy(images_for(name, 2)),)
         free = ({0: "batch"},)
-        torch.onnx.export(make_model(name), example, path, dynamic_shapes=free, optimize=folds, verbose=False)
+        torch.onnx.export(
+            make_model(name), example, path, dynamic_shapes=free, optimize=folds, verbose=False
+        )
     return path
 
 
@@ -143,6 +146,7 @@ def main() -> None:
     add("--bench", default="build/release/bin/imported_bench")
     add("--pytorch-turn", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    warnings.simplefilter("ignore", FutureWarning)
     if options.pytorch_turn:
         pytorch_turn(options.names[0], options.pytorch_turn, options.seconds)
         return
@@ -150,10 +154,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         work = Path(temporary)
         compare_inference(work, options)
-        tuned = [name for name in FINE_TUNED if name in options.names and not options.no_fine_tuning]
+        tuned = [
+            name for name in FINE_TUNED if name in options.names and not options.no_fine_tuning
+        ]
         if tuned:
             heading = ["Fine-tuning", "Spool", f"PyTorch {torch.__version__}", "Ratio"]
-            print(markdown([heading, *(compare_fine_tuning(name, work, options) for name in tuned)]))
+            print(
+                markdown([heading, *(compare_fine_tuning(name, work, options) for name in tuned)])
+            )
         if "resnet50" in options.names:
             path = exported("resnet50", options.files or work, folds=True)
             size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))

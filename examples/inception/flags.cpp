@@ -7,6 +7,11 @@ namespace {
 
 std::string why_empty(const std::string& name) { return name.empty() ? "it is empty" : ""; }
 
+std::string why_no_onnx(const std::string& name) {
+  return INCEPTION_WITH_ONNX ? why_empty(name)
+                             : "this build lacks spool::onnx; see docs/installing.md";
+}
+
 // CLI11's Range would let "nan" pass.
 std::string why_no_accuracy(const std::string& text) {
   const double value = std::strtod(text.c_str(), nullptr);
@@ -70,6 +75,8 @@ Flags parse_flags(int argc, char** argv) {
                "Under mpirun, normalise over all ranks");
   text("--save-weights", flags.save_weights, "FILE", "Save the last weights as safetensors")
       ->check(why_empty);
+  text("--save-onnx", flags.save_onnx, "FILE", "Save the last net as ONNX, from pixels to logits")
+      ->check(why_no_onnx);
   text("--checkpoint", flags.checkpoint, "FILE", "Save the run each epoch, at --steps, on Ctrl-C")
       ->check(why_empty);
   text("--resume", flags.resume, "FILE", "Carry on from a checkpoint")

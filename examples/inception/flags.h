@@ -23,6 +23,7 @@ struct Flags {
   bool eager = false;
   bool sync_batch_norm = false;
   std::string save_weights;
+  std::string save_onnx;
   std::string checkpoint;
   std::string resume;
   std::string output = "runs/inception";

@@ -92,11 +92,13 @@ int train(const Flags& flags, const ProcessGroup& group) {
     optimizer.step(group.average(tape.gradient(loss)));
     return loss;
   });
-  const Function predict = prepare([&](const Tensor& images) {
+  const Function logits_of = [&](const Tensor& images) {
     Tensor logits = net(standardize(images), Mode::eval);
     if (flags.mirror_test) logits += net(standardize(flip(images, {2})), Mode::eval);
-    return argmax(logits, -1);
-  });
+    return logits;
+  };
+  const Function predict =
+      prepare([&](const Tensor& images) { return argmax(logits_of(images), -1); });
 
   Metrics metrics;
   const CheckpointOptions run{.optimizers = {optimizer},
@@ -154,6 +156,7 @@ int train(const Flags& flags, const ProcessGroup& group) {
   }
 
   if (is_first && !flags.save_weights.empty()) save_safetensors(flags.save_weights, store.values());
+  if (is_first && !flags.save_onnx.empty()) save_net(flags.save_onnx, logits_of, test.images);
   if (!result) result = evaluate(predict, store, test, group);
   if (is_first) save_confusion(flags.output + "/confusion.csv", *result);
   if (flags.until) {

@@ -3,6 +3,10 @@
 #include <spool/safetensors.h>
 #include <spool/writable.h>
 
+#if INCEPTION_WITH_ONNX
+#include <spool/onnx.h>
+#endif
+
 #include <filesystem>
 #include <fstream>
 
@@ -56,7 +60,7 @@ void prepare_outputs(const Flags& flags, const std::vector<std::string>& data_fi
   if (resumes) taken.push_back({"--resume", flags.resume});
   for (const File& output :
        {File{"--checkpoint", flags.checkpoint}, File{"--save-weights", flags.save_weights},
-        File{"--output", flags.output + "/metrics.csv"},
+        File{"--save-onnx", flags.save_onnx}, File{"--output", flags.output + "/metrics.csv"},
         File{"--output", flags.output + "/curves.svg"},
         File{"--output", flags.output + "/confusion.csv"}}) {
     if (output.path.empty()) continue;
@@ -88,6 +92,16 @@ void prepare_outputs(const Flags& flags, const std::vector<std::string>& data_fi
     throw Error("--save-weights " + flags.save_weights,
                 "it exists; choose another name, or delete it");
   }
+  if (holds_anything(flags.save_onnx))
+    throw Error("--save-onnx " + flags.save_onnx, "it exists; choose another name, or delete it");
+}
+
+void save_net([[maybe_unused]] const std::string& path, [[maybe_unused]] const spool::Function& net,
+              [[maybe_unused]] const spool::Tensor& images) {
+#if INCEPTION_WITH_ONNX
+  spool::save_onnx(path, net, {slice(images, 0, 1)},
+                   {.input_names = {"images"}, .output_names = {"logits"}});
+#endif
 }
 
 void save_confusion(const std::string& path, const spool::ConfusionMatrix& confusion) {

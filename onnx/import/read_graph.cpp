@@ -36,8 +36,10 @@ class GraphReader {
     read_opset();
     define_values();
     link_nodes();
-    choose_outputs(options.outputs);
     sort_nodes();
+    if (options.without_head && !options.outputs.empty())
+      fail(graph_.subject, "give .outputs or .without_head, but not both");
+    choose_outputs(options.without_head ? std::vector{input_of_head()} : options.outputs);
     prune();
     for (Node& node : graph_.nodes) read_node(node);
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == "Constant"; });
@@ -117,6 +119,29 @@ class GraphReader {
         dims.push_back(dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1);
     }
     return port;
+  }
+
+  /// Goes back from the first output, along values that depend on the model's inputs.
+  std::string input_of_head() {
+    std::vector<bool> is_data(graph_.sources.size());
+    for (const Port& input : graph_.inputs) is_data[input.value] = true;
+    const auto first_data = [&](const Node& node) {
+      auto data =
+          present(node.inputs) | std::views::filter([&](int value) { return is_data[value]; });
+      return data.empty() || node.op == "Shape" ? absent : data.front();
+    };
+    for (const Node& node : graph_.nodes) {
+      for (const int output : present(node.outputs)) is_data[output] = first_data(node) != absent;
+    }
+    const auto found = values_.find(proto_.output().empty() ? "" : proto_.output(0).name());
+    int value = found == values_.end() ? absent : found->second;
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (value == absent || std::ranges::count(node.outputs, value) == 0) continue;
+      value = first_data(node);
+      if (value != absent && (node.op == "Gemm" || node.op == "MatMul" || node.op == "Conv"))
+        return graph_.sources[value].name;
+    }
+    fail(graph_.subject, "no Gemm, MatMul or Conv leads to its output; choose .outputs instead");
   }
 
   void choose_outputs(const std::vector<std::string>& chosen) {

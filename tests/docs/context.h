@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/data.h>
+#include <spool/onnx.h>
 #include <spool/spool.h>
 
 #include <iostream>

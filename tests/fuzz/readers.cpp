@@ -121,6 +121,7 @@ const std::array readers = {
     csv_reader,
     image_reader,
     events_reader,
+    onnx_reader,
 };
 
 }  // namespace

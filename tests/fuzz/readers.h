@@ -16,6 +16,7 @@ struct Reader {
 extern const Reader csv_reader;
 extern const Reader image_reader;
 extern const Reader events_reader;
+extern const Reader onnx_reader;
 
 /// Throws if there is no such format.
 const Reader& reader_of(std::string_view format);

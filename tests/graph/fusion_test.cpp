@@ -126,6 +126,23 @@ TEST_CASE("a convolution takes in its norm, addition and relu, unless their inpu
   }
 }
 
+TEST_CASE("a convolution takes in a clamp from 0, on each of its paths") {
+  for (const Shape& filter :
+       {Shape(1, 1, 32, 48), Shape(3, 3, 32, 32), Shape(3, 3, 1, 32), Shape(3, 3, 32, 2)}) {
+    const Tensor weights = sample(filter, 2, DType::f32);
+    const auto clamped = [&](double low) -> Function {
+      return [&, low](const Tensor& x) {
+        return clamp(conv(x, weights, {.padding = 1, .groups = 32 / filter[2]}), low, 0.7);
+      };
+    };
+    const Tensor x = sample({4, 20, 20, 32}, 1, DType::f32);
+    check_fusion(clamped(0), {x}, "conv+relu");
+    check_fusion(clamped(0), {with_element(x, 5000, std::nan(""))}, "conv+relu");
+    with_portable_kernels([&] { check_fusion(clamped(0), {slice(x, 0, 1)}, "conv+relu"); });
+    check_fusion(clamped(-0.5), {x}, "clamp");
+  }
+}
+
 TEST_CASE("kept weights follow every change to the weights and the norm") {
   const Forced forced;
   const Residual net;

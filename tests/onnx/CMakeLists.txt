@@ -1,4 +1,6 @@
-spool_add_test_folder(onnx_tests . spool_onnx_objects gpu_simulator)
+# For its parser of ONNX's text format.
+spool_find_library(onnx onnx/defs/parser.h)
+spool_add_test_folder(onnx_tests . spool_onnx_objects spool::libonnx gpu_simulator)
 if(TARGET fine_tune)
   target_sources(onnx_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests/examples/process.cpp)
   add_dependencies(onnx_tests fine_tune inception)

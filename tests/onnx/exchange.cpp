@@ -32,14 +32,15 @@ void save_list(const fs::path& path, const std::vector<Tensor>& list) {
 }
 
 /// In the file's layouts. The input's is "input".
-void save_gradients(const fs::path& folder, const OnnxModel& model, const ParameterStore& store,
-                    std::vector<Tensor> inputs) {
+void save_gradients(const fs::path& folder, std::vector<Tensor> inputs, DType dtype) {
+  const ParameterStore store({.dtype = dtype});
+  const OnnxModel model = load_onnx(folder / "model.onnx", store.root());
   Tape tape(store.trainable());
   const bool has_float_input = is_floating(inputs[0].dtype());
   if (has_float_input) inputs[0] = tape.watch(inputs[0]);
   const Mode mode = fs::exists(folder / "train") ? Mode::train : Mode::eval;
   const Gradients gradients =
-      tape.gradient(sum(model(inputs, mode)[0] * load_list(folder / "cotangent")[0]));
+      tape.gradient(sum(model(inputs, mode)[0] * cast(load_list(folder / "cotangent")[0], dtype)));
   TensorMap named;
   if (has_float_input) named["input"] = gradients[inputs[0]];
   for (const auto& [parameter, role, trainable, frozen] : store.entries()) {
@@ -52,7 +53,7 @@ void save_gradients(const fs::path& folder, const OnnxModel& model, const Parame
                                           : axis - 2);
     named[parameter.name()] = transpose(gradient, order);
   }
-  save_safetensors(folder / "gradients", named);
+  save_safetensors(folder / ("gradients " + to_string(dtype)), named);
 }
 
 template <class Work>
@@ -74,7 +75,7 @@ TEST_CASE("exchange: run models" * doctest::skip()) {
       if (!fs::exists(folder / "cotangent")) return;
       save_list(folder / "compiled", compile(predict)(inputs));
       save_onnx(folder / "again.onnx", predict, inputs);
-      save_gradients(folder, model, store, inputs);
+      for (const DType dtype : {DType::f32, DType::f64}) save_gradients(folder, inputs, dtype);
     });
   }
 }

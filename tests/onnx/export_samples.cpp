@@ -10,7 +10,6 @@ namespace spool::testing {
 namespace {
 
 using Samples = std::vector<ExportSample>;
-using X = const Tensor&;
 
 Tensor weights_of(const Shape& shape) { return random_tensor(shape, shape.numel()) * 0.5; }
 

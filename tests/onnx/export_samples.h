@@ -4,6 +4,9 @@
 
 namespace spool::testing {
 
+/// The argument of the many short functions here.
+using X = const Tensor&;
+
 /// A function to export. Its floats are f32, which ONNX Runtime has every operator for.
 struct ExportSample {
   std::string label;

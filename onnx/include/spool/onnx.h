@@ -14,6 +14,8 @@ struct LoadOnnxOptions {
   /// The values to give in place of the file's outputs; `summary()` lists them. What they do not
   /// need is left out, with its weights.
   std::vector<std::string> outputs = {};
+  /// Gives what the last dense layer or convolution reads, for a new head to go on from.
+  bool without_head = false;
   /// Initialisers to train, though they look like constants.
   std::vector<std::string> trainable = {};
 };

@@ -27,7 +27,9 @@ class Wrapped(nn.Module):
 
 
 def unit(into, out, *after, **options):
-    return nn.Sequential(nn.Conv2d(into, out, 3, bias=False, **options), nn.BatchNorm2d(out), *after)
+    return nn.Sequential(
+        nn.Conv2d(into, out, 3, bias=False, **options), nn.BatchNorm2d(out), *after
+    )
 
 
 def convnet():
@@ -55,7 +57,9 @@ def unet():
     return Wrapped(
         forward,
         down=nn.Sequential(nn.Conv2d(3, 4, 3, 1, 1, padding_mode="reflect"), nn.LeakyReLU()),
-        inner=nn.Sequential(nn.MaxPool2d(2), nn.GroupNorm(2, 4), nn.PReLU(4), nn.ConvTranspose2d(4, 4, 2, 2)),
+        inner=nn.Sequential(
+            nn.MaxPool2d(2), nn.GroupNorm(2, 4), nn.PReLU(4), nn.ConvTranspose2d(4, 4, 2, 2)
+        ),
         up=nn.Sequential(
             nn.PixelShuffle(2), nn.Upsample(scale_factor=2), nn.Upsample(11, mode="bilinear")
         ),
@@ -109,20 +113,31 @@ def model_and_input(name):
     return model, torch.randn(3, 3, side, side)
 
 
+def norms_of(model):
+    return [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+
+
+def gradients(model, x, cotangent, mode):
+    for norm in norms_of(model):
+        norm.train(mode == "train")
+    x = x.to(next(model.parameters()).dtype).requires_grad_() if x.is_floating_point() else x
+    leaves = dict(model.named_parameters()) | ({"input": x} if x.requires_grad else {})
+    found = torch.autograd.grad((model(x) * cotangent).sum(), [*leaves.values()], allow_unused=True)
+    return {f"{mode}.{k}": g for k, g in zip(leaves, found, strict=True) if g is not None}
+
+
 def results(model, x):
-    """Gradients in training are given for a model with batch norms, with its dropout off."""
-    model = copy.deepcopy(model).double().eval()
-    x = x.double().requires_grad_() if x.is_floating_point() else x
-    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-    named = {"input": x, "output": model(x)}
+    """For a model with batch norms there are gradients in training too, with its dropout off."""
+    narrow, wide = copy.deepcopy(model).eval(), copy.deepcopy(model).double().eval()
+    named = {"input": x, "output": wide(x.double() if x.is_floating_point() else x)}
     named["cotangent"] = torch.randn_like(named["output"]).float()
-    for mode in ["eval", "train"] if norms else ["eval"]:
-        for norm in norms:
-            norm.train(mode == "train")
-        leaves = dict(model.named_parameters()) | ({"input": x} if x.requires_grad else {})
-        loss = (model(x) * named["cotangent"]).sum()
-        gradients = torch.autograd.grad(loss, list(leaves.values()), allow_unused=True)
-        named |= {f"{mode}.{k}": g for k, g in zip(leaves, gradients, strict=True) if g is not None}
+    for mode in ["eval", "train"] if norms_of(model) else ["eval"]:
+        exact, rounded = (
+            gradients(m, x.detach(), named["cotangent"], mode) for m in (wide, narrow)
+        )
+        least = 1e-3 * max(g.norm() for g in exact.values())
+        errors = [(rounded[k] - g).norm() / max(g.norm(), least) for k, g in exact.items()]
+        named |= exact | {f"f32 error in {mode}": max(errors)}
     return {
         k: (v.float() if v.is_floating_point() else v).detach().clone().contiguous()
         for k, v in named.items()
@@ -132,8 +147,7 @@ def results(model, x):
 def export(model, x, stem):
     old = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
     new = {"dynamic_shapes": ({0: "batch"},), "verbose": False}
-    has_norms = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules())
-    default = "folded" if has_norms else "default"
+    default = "folded" if norms_of(model) else "default"
     ways = {
         f"old_{default}": [old],
         "old_whole": [old | {"do_constant_folding": False, "opset_version": v} for v in (11, 14)],
@@ -164,7 +178,7 @@ def main():
     for name in sys.argv[2:] or PINNED:
         torch.manual_seed(0)
         model, x = model_and_input(name)
-        # The statistics get fitting values. Weights stay as new, so many of them are equal.
+        # Many of a new model's weights are equal, and in the convnet so are the statistics.
         if name != "convnet" and x.is_floating_point():
             torch.optim.swa_utils.update_bn([torch.randn(4, *x.shape[1:])], model)
         stem = Path(sys.argv[1], name.split("/")[-1].replace(".", "_"))

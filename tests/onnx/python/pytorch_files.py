@@ -27,7 +27,8 @@ def error_of(actual, expected, least=0.0):
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), least, 1e-30)
 
 
-def errors_of(folder, expected):
+def wrong_results(folder, expected):
+    is_folded = "folded" in folder.name
     onnx.checker.check_model(folder / "again.onnx", full_check=True)
     inputs = [x[:1] for x in load_list(folder / "inputs")]
     again = run_onnxruntime(folder / "again.onnx", inputs)[0]
@@ -36,17 +37,24 @@ def errors_of(folder, expected):
         "compiled": error_of(load_list(folder / "compiled")[0], expected["output"]),
         "exported": error_of(again, expected["output"][:1]),
     }
-    gradients = load_file(folder / "gradients")
-    prefix = "train." if (folder / "train").exists() else "eval."
-    known = {k.removeprefix(prefix): v for k, v in expected.items() if k.startswith(prefix)}
-    # A folded batch norm changes the weights before it, and so their gradients.
-    names = known.keys() & gradients.keys() & ({"input"} if "folded" in folder.name else {*known})
-    # A bias before a norm has a gradient of 0, and so only rounding errors.
-    least = 1e-3 * max(np.linalg.norm(known[name]) for name in names)
-    errors["gradients"] = max(error_of(gradients[name], known[name], least) for name in names)
-    if "whole" in folder.name and not {"lstm", "gru", "rnn"} & {folder.name.split(".")[0]}:
-        errors["names"] = len(known.keys() ^ gradients.keys())
-    return errors
+    mode = "train" if (folder / "train").exists() else "eval"
+    known = {k.removeprefix(f"{mode}."): v for k, v in expected.items() if k.startswith(f"{mode}.")}
+    for dtype in ("f32", "f64"):
+        gradients = load_file(folder / f"gradients {dtype}")
+        # A folded batch norm changes the weights before it, and so their gradients.
+        names = known.keys() & gradients.keys() & {*(["input"] if is_folded else known)}
+        # A bias before a norm has a gradient of 0, and so only rounding errors.
+        least = 1e-3 * max(np.linalg.norm(known[name]) for name in names)
+        errors[dtype] = max(error_of(gradients[name], known[name], least) for name in names)
+    # Rounding flips relus near 0, in PyTorch too. Only the unfolded weights in f64 are spared that.
+    rounded = max(1e-3, 10 * float(expected[f"f32 error in {mode}"]))
+    limits = {"f32": rounded, "f64": rounded if is_folded else 1e-3}
+    # Recurrent weights are renamed and joined.
+    if "whole" in folder.name and not folder.name.startswith(("lstm", "gru")):
+        errors["names that differ"] = len(known.keys() ^ gradients.keys())
+    print(f"{folder.name}:", *(f"{name} {error:.1g}," for name, error in errors.items()), end=" ")
+    print(f"PyTorch's f32 {expected[f'f32 error in {mode}']:.1g}", flush=True)
+    return [name for name, error in errors.items() if not error <= limits.get(name, 1e-3)]
 
 
 def main():
@@ -54,7 +62,9 @@ def main():
     faults = {}
     for path in sorted(files.glob("*.onnx")):
         expected = load_file(files / f"{path.name.split('.')[0]}.safetensors")
-        for mode in ["eval", "train"] if "whole" in path.name and "train.input" in expected else ["eval"]:
+        for mode in (
+            ["eval", "train"] if "whole" in path.name and "train.input" in expected else ["eval"]
+        ):
             with tempfile.TemporaryDirectory() as temporary:
                 folder = Path(temporary, f"{path.stem}.{mode}")
                 folder.mkdir()
@@ -62,17 +72,14 @@ def main():
                 for data in files.glob(f"{path.name}.data"):
                     shutil.copy(data, folder)
                 (folder / mode).touch()
-                save_list(folder / "inputs", [expected[k] for k in sorted(expected) if k.startswith("input")])
+                save_list(
+                    folder / "inputs",
+                    [expected[k] for k in sorted(expected) if k.startswith("input")],
+                )
                 save_list(folder / "cotangent", [expected["cotangent"]])
                 run_spool("run models", temporary)
-                if message := refusal(folder):
-                    faults[folder.name] = message
-                    continue
-                errors = errors_of(folder, expected)
-            line = ", ".join(f"{name} {error:.0e}" for name, error in errors.items())
-            print(f"{folder.name}: {line}", flush=True)
-            if not all(error <= 1e-3 for error in errors.values()):
-                faults[folder.name] = line
+                if fault := refusal(folder) or wrong_results(folder, expected):
+                    faults[folder.name] = fault
     finish(faults)
 
 

@@ -111,7 +111,9 @@ def reshapes(opset):
 
 def reductions(opset):
     op, shape = "Reduce" + pick(["Sum", "Mean", "Max", "Prod", "L2", "LogSumExp"]), any_shape()
-    more, settings = as_input_since(opset, 13 if op == "ReduceSum" else 18, "axes", some_axes(len(shape)))
+    more, settings = as_input_since(
+        opset, 13 if op == "ReduceSum" else 18, "axes", some_axes(len(shape))
+    )
     return op, [floats(*shape), *more], settings | {"keepdims": between(0, 1)}
 
 
@@ -214,7 +216,9 @@ def main():
             cases[folder] = model.graph.name, run_onnxruntime(folder / "model.onnx", [x], False)
         run_spool("run models", temporary)
         for folder, (name, expected) in cases.items():
-            fault = refusal(folder) or difference(load_list(folder / "outputs"), expected, 1e-4, 1e-4)
+            fault = refusal(folder) or difference(
+                load_list(folder / "outputs"), expected, 1e-4, 1e-4
+            )
             if fault:
                 faults[name] = fault
     finish(faults)
