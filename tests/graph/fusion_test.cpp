@@ -129,7 +129,8 @@ TEST_CASE("a convolution takes in its norm, addition and relu, unless their inpu
 TEST_CASE("a convolution takes in a clamp from 0, on each of its paths") {
   for (const Shape& filter :
        {Shape(1, 1, 32, 48), Shape(3, 3, 32, 32), Shape(3, 3, 1, 32), Shape(3, 3, 32, 2)}) {
-    const Tensor weights = sample(filter, 2, DType::f32);
+    const Tensor weights =
+        sample(filter, 2, DType::f32) * (2 / std::sqrt(filter.numel() / filter[3]));
     const auto clamped = [&](double low) -> Function {
       return [&, low](const Tensor& x) {
         return clamp(conv(x, weights, {.padding = 1, .groups = 32 / filter[2]}), low, 0.7);

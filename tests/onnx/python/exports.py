@@ -1,4 +1,4 @@
-"""What Spool exports passes ONNX's checker, and ONNX Runtime gives Spool's results for any batch."""
+"""Spool's files pass ONNX's checker, and ONNX Runtime gives Spool's results for any batch."""
 
 import re
 import tempfile
