@@ -27,6 +27,9 @@ struct CompositeCall {
   const Tensor& output;
 };
 
+/// What an export must know of a parameter, beyond its name.
+enum class ParameterKind : uint8_t { trained, dense_weight, untrained };
+
 /// Sees each op that its thread runs while it exists, but for those inside another's `forward`.
 class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
  public:
@@ -36,7 +39,8 @@ class OpObserver : public ThreadLink<OpObserver, &ThreadState::observer> {
   /// Must call `run` once. An input may hold the output's values afterwards.
   virtual void observe(const OpCall& call, FunctionRef<void()> run) = 0;
   virtual void observe_whole(const CompositeCall& /*call*/) {}
-  virtual void observe_parameter(const std::string& /*name*/, const Tensor& /*value*/) {}
+  virtual void observe_parameter(const std::string& /*name*/, ParameterKind /*kind*/,
+                                 const Tensor& /*value*/) {}
   /// Where `compile` counts what it does. It gives way to an observer that has none, which so sees
   /// each op as it is called.
   virtual CompileProfile* compile_profile() { return nullptr; }

@@ -31,7 +31,7 @@ const std::string& Parameter::name() const& { return state_->name; }
 Tensor Parameter::value() const {
   Tensor value = detail::hold(*this)->value;
   if (detail::OpObserver* observer = detail::this_thread().observer)
-    observer->observe_parameter(name(), value);
+    observer->observe_parameter(name(), state_->kind, value);
   return value;
 }
 

@@ -3,12 +3,14 @@
 #include <spool/parameter.h>
 
 #include "autograd/op/mapping.h"
+#include "autograd/op/observer.h"
 #include "autograd/tape/shared_state.h"
 
 namespace spool::detail {
 
 struct ParameterState {
   std::string name;
+  ParameterKind kind = ParameterKind::trained;
   /// An optimiser may overwrite it while TensorAccess::is_sole_owner holds, and must then `set` it.
   Tensor value;
   bool frozen = false;

@@ -83,7 +83,7 @@ def require_agreement(name: str, result: np.ndarray, work: Path) -> None:
 
 
 def compare_inference(work: Path, options: argparse.Namespace) -> None:
-    peers = [OnnxRuntime("cpu", THREADS), OpenVino("cpu", THREADS)]
+    peers: list[OnnxRuntime | OpenVino] = [OnnxRuntime("cpu", THREADS), OpenVino("cpu", THREADS)]
     lines = [["Model", "Batch", "Spool", f"ONNX Runtime {peers[0].version}"]]
     lines[0] += [f"OpenVINO {peers[1].version}", "Ratio"]
     ratios = []

@@ -25,6 +25,8 @@ struct NeverComputed final : detail::PendingWork {
 // It is an observer too, so `compile` gives way to it.
 class Tracer final : public detail::OpQueue, detail::OpObserver {
  public:
+  explicit Tracer(int64_t most_growth) : most_growth_(most_growth) {}
+
   Trace run(const Function& f, const std::vector<TensorSpec>& specs) {
     std::vector<Tensor> inputs;
     for (const TensorSpec& spec : specs) {
@@ -56,25 +58,30 @@ class Tracer final : public detail::OpQueue, detail::OpObserver {
     return found->second;
   }
 
-  void add_step(Trace::Step step, Inputs inputs, Inputs outputs, bool replaces) {
-    std::string parameter;
+  /// A composite's output is its last part's too, but may also be just one of its inputs.
+  void add_step(Trace::Step step, Inputs inputs, Inputs outputs) {
+    bool is_from_parameter = false;
     for (const Tensor& x : inputs) {
       step.inputs.push_back(index_of(x));
-      if (parameter.empty()) parameter = trace_.values[step.inputs.back()].parameter;
+      is_from_parameter |= trace_.values[step.inputs.back()].is_from_parameter;
     }
     for (const Tensor& y : outputs) {
-      const auto known_before = std::ssize(trace_.values);
       const int index = index_of(y);
-      // A view may be just what an earlier step gave.
-      if (index >= known_before || (replaces && std::ranges::count(step.inputs, index) == 0)) {
-        Trace::Value& value = trace_.values[index];
-        value.step = static_cast<int>(trace_.steps.size());
-        value.output = static_cast<int>(step.outputs.size());
-        if (value.is_known) value.parameter = parameter;
-      }
+      if (std::ranges::count(step.inputs, index) > 0) return;
+      Trace::Value& value = trace_.values[index];
+      value.step = static_cast<int>(trace_.steps.size());
+      value.output = static_cast<int>(step.outputs.size());
+      value.is_from_parameter = is_from_parameter;
       step.outputs.push_back(index);
     }
     trace_.steps.push_back(std::move(step));
+  }
+
+  /// A view gets a storage of its own, so that it is a new value even if nothing has changed.
+  static Tensor set_apart(const Tensor& y) {
+    if (Access::is_sole_owner(y)) return y;
+    return Access::borrow(Access::data(y), y.shape(), y.dtype(), Access::memory(y),
+                          std::make_shared<Tensor>(y));
   }
 
   bool accept(const detail::OpType& type, const void* op, Inputs inputs,
@@ -88,32 +95,36 @@ class Tracer final : public detail::OpQueue, detail::OpObserver {
                                              "to call; is a model not in Mode::eval?",
                                              name));
     }
-    // Masks for a large batch could fill the memory.
-    constexpr int64_t most_growth = 16 << 20;
     int64_t growth = 0;
     for (const TensorSpec& spec : specs) growth += detail::byte_size(spec);
     for (const Tensor& x : inputs) growth -= detail::byte_size(x.spec());
-    if (growth <= most_growth && std::ranges::all_of(inputs, Access::is_ready)) {
+    if (growth <= most_growth_ && std::ranges::all_of(inputs, Access::is_ready)) {
       Forward call = detail::ForwardAccess::make(type, inputs, specs, outputs, 0);
       detail::ForwardAccess::run(op, call);
+      for (Tensor& y : outputs) y = set_apart(y);
     } else {
       std::ranges::transform(specs, outputs.begin(),
                              [&](const auto& spec) { return unknown(spec); });
     }
-    add_step({type.name, type.is_built_in(), {type, op}, {}}, inputs, outputs, false);
+    add_step({type.name, type.is_built_in(), {type, op}, {}}, inputs, outputs);
     return true;
   }
 
   void observe(const detail::OpCall& /*call*/, detail::FunctionRef<void()> run) override { run(); }
 
   void observe_whole(const detail::CompositeCall& call) override {
-    add_step({call.name, true, call.attributes, {}}, call.inputs, {&call.output, 1}, true);
+    add_step({call.name, true, call.attributes, {}}, call.inputs, {&call.output, 1});
   }
 
-  void observe_parameter(const std::string& name, const Tensor& value) override {
-    trace_.values[index_of(value)].parameter = name;
+  void observe_parameter(const std::string& name, detail::ParameterKind kind,
+                         const Tensor& x) override {
+    Trace::Value& value = trace_.values[index_of(x)];
+    value.parameter = name;
+    value.kind = kind;
+    value.is_from_parameter = true;
   }
 
+  int64_t most_growth_;
   Trace trace_;
   std::map<std::tuple<const void*, int64_t, std::vector<int64_t>>, int> indices_;
   std::shared_ptr<detail::PendingWork> never_ = std::make_shared<NeverComputed>();
@@ -121,9 +132,9 @@ class Tracer final : public detail::OpQueue, detail::OpObserver {
 
 }  // namespace
 
-Trace trace(const Function& f, const std::vector<TensorSpec>& inputs) {
+Trace trace(const Function& f, const std::vector<TensorSpec>& inputs, int64_t most_growth) {
   const detail::OpsAtOnce at_once("a function was traced");
-  Tracer tracer;
+  Tracer tracer(most_growth);
   const detail::ScopedValue queue(detail::this_thread().queue, &tracer);
   return tracer.run(f, inputs);
 }

@@ -3,7 +3,7 @@
 
 #include <spool/function.h>
 
-#include "autograd/op/attributes.h"
+#include "autograd/op/observer.h"
 
 namespace spool::graph {
 
@@ -16,8 +16,11 @@ struct Trace {
     bool is_known = false;
     int step = no_step;
     int output = 0;  ///< Which of its step's outputs it is, or without a step which input.
-    /// The parameter that it is, or was made from.
+    /// The name of the parameter that it is, if any.
     std::string parameter = {};
+    detail::ParameterKind kind = {};
+    /// It is one, or was computed from one.
+    bool is_from_parameter = false;
   };
 
   /// An op, or a composite in place of its parts.
@@ -40,7 +43,9 @@ struct SPOOL_API Untraceable : Error {
   using Error::Error;
 };
 
-/// Calls `f` on tensors without elements. Only the ops that need none of them run.
-SPOOL_API Trace trace(const Function& f, const std::vector<TensorSpec>& inputs);
+/// Calls `f` on tensors without elements. Only the ops that need none of them run, and of those
+/// none whose outputs have `most_growth` bytes more than its inputs.
+SPOOL_API Trace trace(const Function& f, const std::vector<TensorSpec>& inputs,
+                      int64_t most_growth);
 
 }  // namespace spool::graph

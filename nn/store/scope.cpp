@@ -16,6 +16,11 @@ Parameter add_entry(detail::StoreState& store, const std::string& name, const Te
     detail::fail(name, "it is {}, which has no gradient; set .trainable = false", value.spec());
   }
   const Parameter parameter(name, value);
+  using enum detail::ParameterKind;
+  detail::ParameterAccess::state(parameter)->kind = !options.trainable ? untrained
+                                                    : options.role == Role::linear_weight
+                                                        ? dense_weight
+                                                        : trained;
   if (!store.add({parameter, options.role, options.trainable})) {
     detail::fail(name,
                  "the store already has an entry of this name; give each layer a scope of its own, "

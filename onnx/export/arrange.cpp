@@ -42,7 +42,7 @@ void write_reshape(Step& step) {
 
 void write_broadcast(Step& step) {
   if (step[0].dims == step.result().dims) return step.give(step[0]);
-  const AxisOrder order = step[0].constant.defined() ? step.wanted : step.shared_order();
+  const AxisOrder order = step[0].known.defined() ? step.wanted : step.shared_order();
   step.give(
       expanded(step.out, step.out.aligned(step[0], order), as_stored(step.result().dims, order)),
       order);

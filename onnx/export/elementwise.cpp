@@ -21,6 +21,7 @@ Rule by_formula(std::string_view text, const std::vector<const char*>& attribute
     const Name y = step.out.formula(text, operands, wide);
     const bool compares = step.result().dtype == DType::boolean && step.name != "where";
     step.give(compares ? y : step.narrowed(y, dtype), order);
+    pass_columns_on(step, by_formula(text, attributes));
   };
 }
 
@@ -29,7 +30,7 @@ void write_relu(Step& step) {
 }
 
 void write_leaky_relu(Step& step) {
-  if (step[0].name != step[1].name || step[0].name.empty())
+  if (step[0].name != step[1].name || step[0].is_constant() || step[0].with_columns)
     return by_formula("Where(LessOrEqual(b,0),Mul(a,c),a)", {"slope"})(step);
   step.give(step[0].like(
       step.out.node("LeakyRelu", {step[0].name}, {{"alpha", step.number("slope").real()}})));

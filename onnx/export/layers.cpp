@@ -7,16 +7,17 @@
 namespace spool::exporting {
 namespace {
 
-Symbol picked(const Symbol& x, const Tensor& indices, int64_t axis) {
-  return Symbol::of(take(x.constant, to(indices, x.constant.device()), axis), x.parameter);
-}
-
-Name product(Writer& out, const std::vector<Symbol>& operands, bool has_relu) {
-  std::vector<Name> names;
-  for (const Symbol& x : operands) names.push_back(out.plain(x));
-  const bool is_gemm = names.size() == 3 && operands[0].rank() == 2 && operands[1].rank() == 2;
+/// A layer's weight is written as PyTorch has it, which tells a reader that it is one.
+Name product(Writer& out, std::vector<Symbol> operands, bool has_relu) {
+  const bool is_gemm = operands[0].rank() == 2 && operands[1].rank() == 2;
+  const bool is_layer = is_gemm && operands[1].is_constant() &&
+                        operands[1].order == plain_order(2) &&
+                        operands[1].entry.kind == detail::ParameterKind::dense_weight;
+  if (is_layer) operands[1] = operands[1].transposed({1, 0});
+  std::vector<Name> names(operands.size());
+  std::ranges::transform(operands, names.begin(), [&](const Symbol& x) { return out.plain(x); });
   const Name y =
-      is_gemm ? out.node("Gemm", names)
+      is_gemm ? out.node("Gemm", names, {{"transB", int64_t{is_layer}}})
               : out.formula(names.size() == 3 ? "Add(MatMul(a,b),c)" : "MatMul(a,b)", names, {});
   return has_relu ? out.node("Relu", {y}) : y;
 }
@@ -31,19 +32,19 @@ void write_matmul(Step& step) {
           operands[i].transposed(detail::with_axis_at(plain_order(rank), rank - 1, rank - 2));
   }
   const bool has_relu = step.integer("fuse_relu") != 0;
-  const bool is_dense = step.result().rank() == 2 &&
-                        std::all_of(operands.begin() + 1, operands.end(),
-                                    [](const Symbol& x) { return x.constant.defined(); });
-  if (const auto image = operands[0].image; image && is_dense) {
-    operands[0] = operands[0].like(out.reshape(image->name, operands[0].dims));
-    operands[0].order = plain_order(2);
-    operands[1] = picked(operands[1], columns_in_order(image->dims, image->order), 0);
+  const bool is_dense = step.result().rank() == 2 && operands[1].is_constant();
+  if (const Tensor columns = operands[0].easy_columns; is_dense && columns.defined()) {
+    const Symbol& weight = operands[1];
+    operands[0] = out.picked(operands[0], columns);
+    operands[1] = Symbol::of(take(weight.values(), to(columns, weight.known.device())),
+                             weight.entry.reordered());
   }
   step.give(product(out, operands, has_relu), plain_order(step.result().rank()));
   if (!is_dense) return;
+  operands[0] = Symbol{out.plain(operands[0]), plain_order(2), operands[0].dims, operands[0].dtype};
   step.outputs[0].with_columns = [&out, operands, has_relu](const Tensor& columns) {
     std::vector<Symbol> chosen = operands;
-    for (Symbol& x : std::span(chosen).subspan(1)) x = picked(x, columns, -1);
+    for (Symbol& x : std::span(chosen).subspan(1)) x = out.picked(x, columns);
     return product(out, chosen, has_relu);
   };
 }
@@ -92,6 +93,7 @@ void write_batch_norm(Step& step) {
     y = out.formula("Add(Mul(Div(Sub(a,b),c),d),e)", operands, x.dtype);
   }
   step.give(step.integer("relu") != 0 ? out.node("Relu", {y}) : y, x.order);
+  if (step.axis() == 1) pass_columns_on(step, write_batch_norm);
 }
 
 void write_layer_norm(Step& step) {
@@ -167,18 +169,22 @@ void write_recurrence(Step& step) {
   Writer& out = step.out;
   const bool is_lstm = static_cast<detail::Cell>(step.integer("cell")) == detail::Cell::lstm;
   const auto regated = [&](Input input) {
-    if (!step[input].constant.defined()) step.refuse("whose weights depend on the inputs");
-    const auto gates = split(transpose(step[input].constant), is_lstm ? 4 : 3);
+    if (!step[input].known.defined()) step.refuse("whose weights depend on the inputs");
+    const auto gates = split(transpose(step[input].values()), is_lstm ? 4 : 3);
     return unsqueeze(is_lstm ? concat({gates[0], gates[3], gates[1], gates[2]})
                              : concat({gates[1], gates[0], gates[2]}),
                      0);
   };
+  const auto entry = [&](Input input) {
+    const Entry& own = step[input].entry;
+    return own.name.empty() ? Entry{"recurrence.weight"} : own.reordered();
+  };
   const Symbol& first = step[state];
   const bool has_lengths = step[lengths].dims[0] != 0;
   std::vector inputs = {
-      out.in_order(step[x], {1, 0, 2}), out.constant(regated(weight_ih), step[weight_ih].parameter),
-      out.constant(regated(weight_hh), step[weight_hh].parameter),
-      out.constant(concat({regated(bias_ih), regated(bias_hh)}, 1), step[bias_ih].parameter),
+      out.in_order(step[x], {1, 0, 2}), out.constant(regated(weight_ih), entry(weight_ih)),
+      out.constant(regated(weight_hh), entry(weight_hh)),
+      out.constant(concat({regated(bias_ih), regated(bias_hh)}, 1), entry(bias_ih)),
       has_lengths ? out.cast(out.plain(step[lengths]), DType::i32) : ""};
   for (int64_t part = 0; part < first.dims[0].fixed(); ++part)
     inputs.push_back(

@@ -12,8 +12,7 @@ Sizes Step::sizes(std::string_view attribute) const {
   for (std::size_t i = 0; i < (*attributes[0])[attribute].size(); ++i) {
     std::vector<int64_t> samples;
     for (const detail::Attributes* each : attributes) {
-      if ((*each)[attribute].size() != (*attributes[0])[attribute].size())
-        throw BatchNotFree(fmt::format("the {} of {} changes with it", attribute, name));
+      if ((*each)[attribute].size() != (*attributes[0])[attribute].size()) refuse_changing();
       samples.push_back(std::get<int64_t>((*each)[attribute][i]));
     }
     values.emplace_back(std::move(samples));
@@ -23,16 +22,14 @@ Sizes Step::sizes(std::string_view attribute) const {
 
 Ints Step::integers(std::string_view attribute) const {
   const Sizes values = sizes(attribute);
-  if (!std::ranges::all_of(values, &Size::is_fixed))
-    throw BatchNotFree(fmt::format("the {} of {} changes with it", attribute, name));
+  if (!std::ranges::all_of(values, &Size::is_fixed)) refuse_changing();
   return sample_of(values);
 }
 
 Scalar Step::number(std::string_view attribute) const {
   const detail::Attributes::Value& value = (*attributes[0])[attribute][0];
   for (const detail::Attributes* each : attributes) {
-    if ((*each)[attribute][0] != value)
-      throw BatchNotFree(fmt::format("the {} of {} changes with it", attribute, name));
+    if ((*each)[attribute][0] != value) refuse_changing();
   }
   const auto* real = std::get_if<detail::Attributes::Real>(&value);
   return real ? Scalar(real->value) : std::get<int64_t>(value);
@@ -54,15 +51,34 @@ Name Step::narrowed(const Name& y, DType from) const {
   return is_narrow(from) && result().dtype == from ? out.cast(y, from) : y;
 }
 
+void Step::refuse_changing() const {
+  throw BatchNotFree(name == "full"
+                         ? "a number in the function changes with it, or from call to call"
+                         : fmt::format("a setting of the op {} changes with it", name));
+}
+
 void Step::refuse(std::string_view form) const {
   detail::fail("save_onnx", "ONNX has no equivalent of the op {} {}", name, form);
 }
 
-Tensor columns_in_order(const Sizes& dims, const AxisOrder& order) {
-  Ints one_image = sample_of(dims);
-  one_image[0] = 1;
-  const Tensor columns = arange(Shape(one_image).numel(), {.dtype = DType::i64});
-  return flatten(transpose(reshape(columns, one_image), order));
+void pass_columns_on(Step& step, const Rule& rule) {
+  constexpr int most_rewrites = 6;
+  Symbol& y = step.outputs[0];
+  for (const Symbol& x : step.inputs) {
+    if (!x.with_columns || x.dims != y.dims) continue;
+    y.rewrites = std::max(y.rewrites, x.rewrites + 1);
+    if (!y.easy_columns.defined()) y.easy_columns = x.easy_columns;
+  }
+  if (y.rewrites == 0 || y.rewrites > most_rewrites) {
+    y.easy_columns = {};
+    return;
+  }
+  y.with_columns = [again = step, rule](const Tensor& columns) {
+    Step own = again;
+    for (Symbol& x : own.inputs) x = own.out.picked(x, columns);
+    rule(own);
+    return own.out.plain(own.result());
+  };
 }
 
 Name counting_to(Writer& out, const Size& count) {

@@ -43,6 +43,7 @@ struct Step {
   Name widened(const Name& x, DType dtype) const;
   Name narrowed(const Name& y, DType from) const;
 
+  [[noreturn]] void refuse_changing() const;
   /// For a form of the op that ONNX lacks.
   [[noreturn]] void refuse(std::string_view form) const;
 };
@@ -60,8 +61,8 @@ inline AxisOrder channels_first(int rank) {
   return detail::with_axis_at(plain_order(rank), rank - 1, 1);
 }
 
-/// Where the elements of an image come from, once its axes behind the batch are put in `order`.
-Tensor columns_in_order(const Sizes& dims, const AxisOrder& order);
+/// For an op that treats each column of a matrix by itself, after `rule` has written it.
+void pass_columns_on(Step& step, const Rule& rule);
 
 /// 0, 1 and so on, as i64.
 Name counting_to(Writer& out, const Size& count);

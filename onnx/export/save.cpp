@@ -68,7 +68,9 @@ class Exporter {
       specs.push_back({dims, examples_[i].dtype(), examples_[i].device()});
     }
     try {
-      return graph::trace(function_, specs);
+      // Masks for a large batch could fill the memory.
+      return graph::trace(function_, specs,
+                          size > std::max<int64_t>(batch_, 100) ? 16 << 20 : INT64_MAX);
     } catch (graph::Untraceable& error) {
       error.set_subject("save_onnx");
       throw;
@@ -100,6 +102,15 @@ class Exporter {
     return std::ranges::any_of(trace.steps, is_coarse) ? 0.1 : 1e-3;
   }
 
+  /// Examples are often zeros, on which many functions agree. Integers may be indices, and stay.
+  static Tensor varied(const Tensor& x) {
+    if (!is_floating(x.dtype())) return x;
+    const Tensor noise =
+        Generator(0).uniform(x.shape(), 0, 1, {.dtype = DType::f64, .device = x.device()});
+    const Tensor wide = cast(x, DType::f64);
+    return cast(where(equal(wide, 0), noise, wide * (1 - noise / 2)), x.dtype());
+  }
+
   void require_same_results(const OnnxModel& model, int64_t size, double tolerance) const {
     std::vector<int64_t> samples(size);
     for (int64_t i = 0; i < size; ++i) samples[i] = i % batch_;
@@ -108,12 +119,14 @@ class Exporter {
     for (std::size_t i = 0; i < examples_.size(); ++i) {
       const Tensor x = detach(examples_[i]);
       inputs.push_back(axes_[i] ? take(x, to(tensor(samples), x.device()), axes_[i].value()) : x);
+      inputs.back() = varied(inputs.back());
       on_host.push_back(to(inputs.back(), Device::cpu()));
     }
     const auto are_close = [&](const Tensor& own, const Tensor& saved) {
       if (own.shape() != saved.shape() || own.numel() == 0) return own.shape() == saved.shape();
       const Tensor a = cast(to(own, Device::cpu()), DType::f64);
-      const Tensor scale = max(where(is_finite(a), abs(a), 0));
+      const Tensor sizes = where(is_finite(a), abs(a), 0);
+      const Tensor scale = sizes + max(sizes) / 100;
       return !any(abs(a - cast(saved, DType::f64)) > scale * tolerance).item<bool>();
     };
     const std::vector<Tensor> own = function_(inputs);

@@ -116,10 +116,20 @@ class Translator {
       return value(twins, t).is_known && have_same_bytes(first.tensor, value(twins, t).tensor);
     };
     if (first.is_known && in_every_trace(is_same)) {
-      symbols_[twins] = Symbol::of(first.tensor, first.parameter);
+      is_fixed_.insert(twins);
+      // What is computed from parameters stays computed, so that they are in the file as they are.
+      const auto is_computed = [&](std::size_t t) {
+        const int step = value(twins, t).step;
+        return all_rules().contains(name_of(t, step)) && name_of(t, step) == name_of(0, first.step);
+      };
+      if (!first.is_from_parameter || !first.parameter.empty() || !in_every_trace(is_computed) ||
+          first.tensor.numel() == 0) {
+        symbols_[twins] = Symbol::of(first.tensor, {first.parameter, first.kind});
+        return;
+      }
+    } else if (line_through(twins) || product_of(form_of(twins).dims) == 0) {
       return;
     }
-    if (line_through(twins) || product_of(form_of(twins).dims) == 0) return;
     Twins steps;
     for (std::size_t t = 0; t < traces_.size(); ++t) {
       const Trace::Value& own = value(twins, t);
@@ -155,11 +165,11 @@ class Translator {
   void pass_wish_back(const Trace::Step& step) {
     const int rank = first_.values[step.outputs[0]].tensor.rank();
     AxisOrder order = wanted_order(step.outputs[0]);
-    const bool has_windows = !step.attributes["dilation"].empty() || step.name.ends_with("depth") ||
-                             step.name == "depth_to_space";
+    const bool has_windows =
+        !step.attributes["dilation"].empty() || !step.attributes["channel_major"].empty();
     if (has_windows && rank > 2) order = channels_first(rank);
     if (order == plain_order(rank) || step.name == "reshape" || step.name == "transpose" ||
-        step.name == "matmul") {
+        step.name == "mix_planes" || step.name == "matmul") {
       return;
     }
     for (const int input : step.inputs) {
@@ -185,7 +195,7 @@ class Translator {
   const Symbol& symbol(const Twins& twins) {
     const auto [found, is_new] = symbols_.try_emplace(twins);
     Symbol& x = found->second;
-    if (!is_new && (!x.name.empty() || x.constant.defined())) return x;
+    if (!is_new && (!x.is_constant() || x.known.defined())) return x;
     x = form_of(twins);
     if (product_of(x.dims) == 0) {
       x.name = out_.node("Expand", {out_.number(0, x.dtype), out_.sizes(x.dims)});
@@ -209,8 +219,12 @@ class Translator {
     const std::vector<Twins> outputs = twins_of(steps, &Trace::Step::outputs);
     for (const Twins& output : outputs) step.outputs.push_back(form_of(output));
     all_rules().at(first.name)(step);
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      symbols_.try_emplace(outputs[i], step.outputs[i]);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      Symbol& y = step.outputs[i];
+      if (is_fixed_.contains(outputs[i]) && !y.is_constant())
+        y.known = transpose(value(outputs[i], 0).tensor, y.order);
+      symbols_.try_emplace(outputs[i], y);
+    }
   }
 
   const std::vector<Trace>& traces_;
@@ -218,6 +232,7 @@ class Translator {
   Size batch_;
   Writer out_;
   std::set<Twins> needed_;
+  std::set<Twins> is_fixed_;
   std::map<Twins, Symbol> symbols_;
   /// These are by the index in the first trace.
   std::map<int, Twins> steps_;

@@ -60,16 +60,6 @@ struct Frame {
     for (int dim = 0; dim < count; ++dim) all[1 + dim] = std::max<int64_t>(each_dim[dim], 0);
     return all;
   }
-  /// [out, in, spatial...]
-  Name filter() const {
-    const Symbol& given = step[1];
-    Sizes dims = given.dims;
-    dims.erase(dims.begin(), dims.end() - std::min(given.rank(), count + 2));
-    return step.out.in_order(
-        step.out.reshaped(given, dims),
-        detail::with_axis_at(detail::with_axis_at(plain_order(count + 2), count, 0), count + 1, 0));
-  }
-
   const Step& step;
   int count;
   AxisOrder order;
@@ -78,9 +68,23 @@ struct Frame {
   Ints overhang;
 };
 
+/// As [out, in, spatial...].
+Name filter_of(const Step& step) {
+  const int rank = step[1].rank();
+  return step.out.in_order(
+      step[1],
+      detail::with_axis_at(detail::with_axis_at(plain_order(rank), rank - 2, 0), rank - 1, 0));
+}
+
+/// A 1×1 convolution of channels-first images.
+void write_mix_planes(Step& step) {
+  step.give(step.out.node("Conv", {step.out.plain(step[0]), filter_of(step)}),
+            plain_order(step[0].rank()));
+}
+
 void write_conv(Step& step) {
   const Frame frame(step);
-  std::vector inputs = {frame.images(step[0]).name, frame.filter()};
+  std::vector inputs = {frame.images(step[0]).name, filter_of(step)};
   if (step.inputs.size() == 3) inputs.push_back(step.out.plain(step[2]));
   std::vector<Setting> settings = frame.settings(frame.before, frame.list("pad_after"));
   settings.push_back({"group", step.integer("groups")});
@@ -100,7 +104,7 @@ void write_conv_input_grad(Step& step) {
   std::vector<Setting> settings = frame.settings(frame.before, frame.overhang);
   settings.insert(settings.end(), {{"group", step.integer("groups")}, {"output_padding", extra}});
   const Symbol x = frame.images(step[0]);
-  const Symbol y = x.like(step.out.node("ConvTranspose", {x.name, frame.filter()}, settings));
+  const Symbol y = x.like(step.out.node("ConvTranspose", {x.name, filter_of(step)}, settings));
   Name whole = padded(step.out, y, Sizes(y.rank()), frame.margins(beyond)).name;
   if (step.inputs.size() == 3) whole = step.out.node("Add", {whole, frame.images(step[2]).name});
   step.give(frame.as_output(whole, step.result()));
@@ -301,6 +305,7 @@ Rules window_rules() {
       {"max_pool", write_max_pool},
       {"max_pool_argmax", write_winner_index},
       {"max_pool_grad", write_winner_route},
+      {"mix_planes", write_mix_planes},
       {"neighbours_mean", write_neighbours_mean},
       {"resample", write_resample},
   };

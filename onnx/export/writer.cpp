@@ -47,18 +47,22 @@ void write_setting(pb::AttributeProto& proto, const Setting& setting) {
 
 }  // namespace
 
-Symbol Symbol::of(const Tensor& constant, const std::string& parameter) {
-  return {{},
-          plain_order(constant.rank()),
-          sizes_of(constant.shape()),
-          constant.dtype(),
-          constant,
-          parameter};
+Symbol Symbol::of(const Tensor& constant, const Entry& entry) {
+  return {
+      {},   plain_order(constant.rank()), sizes_of(constant.shape()), constant.dtype(), constant,
+      entry};
 }
 
 Symbol Symbol::transposed(const Ints& permutation) const {
-  if (constant.defined()) return of(transpose(constant, permutation), parameter);
-  return {name, detail::places_of(permutation, order), as_stored(dims, permutation), dtype};
+  return {name, detail::places_of(permutation, order), as_stored(dims, permutation), dtype, known,
+          entry};
+}
+
+Tensor columns_in_order(const Sizes& dims, const AxisOrder& order) {
+  Ints one_image = sample_of(dims);
+  one_image[0] = 1;
+  const Tensor columns = arange(Shape(one_image).numel(), {.dtype = DType::i64});
+  return flatten(transpose(reshape(columns, one_image), order));
 }
 
 void Writer::reserve(const Name& name) {
@@ -100,7 +104,7 @@ Symbol Writer::add_input(const Symbol& x, const AxisOrder& wanted) {
 void Writer::add_output(const Name& name, const Symbol& y) {
   declare(*graph_.add_output(), name, y);
   Name value = plain(y);
-  if (!value.starts_with('/') || y.constant.defined() || output_names_.contains(value) ||
+  if (!value.starts_with('/') || y.is_constant() || output_names_.contains(value) ||
       std::ranges::count(graph_.input(), value, &pb::ValueInfoProto::name) > 0) {
     value = node("Identity", {value});
   }
@@ -165,12 +169,13 @@ Name Writer::cast(const Name& x, DType dtype) {
   return node("Cast", {x}, {{"to", onnx_number(dtype)}});
 }
 
-// Parameters are initialisers and the rest are nodes, so a reader knows which to train.
-Name Writer::constant(const Tensor& x, const std::string& parameter) {
+Name Writer::constant(const Tensor& x, const Entry& entry) {
   pb::TensorProto proto;
   write_tensor(proto, x);
-  if (!parameter.empty()) {
-    proto.set_name(unique(parameter));
+  if (!entry.name.empty()) {
+    proto.set_name(unique(entry.name));
+    proto.set_doc_string(entry.kind == detail::ParameterKind::untrained ? detail::untrained_note
+                                                                        : detail::trained_note);
     return (*graph_.add_initializer() = std::move(proto)).name();
   }
   constexpr int64_t most_compared = 64;
@@ -205,27 +210,33 @@ Name Writer::linear_in_batch(const Tensor& slope, const Tensor& base) {
 }
 
 Name Writer::in_order(const Symbol& x, const AxisOrder& order) {
-  const Tensor& values = x.constant;
-  if (!values.defined() && order == x.order) return x.name;
   const Ints moves = detail::places_of(x.order, order);
-  const std::string source =
-      values.defined() ? fmt::format("{}{}", TensorAccess::data(values), values.spec()) : x.name;
-  Name& name = written_[source + to_string(moves)];
-  if (!name.empty()) return name;
-  if (values.defined()) {
-    written_constants_.push_back(values);
-    return name = constant(transpose(values, order), x.parameter);
+  if (x.is_constant()) {
+    // A parameter is written once, in the order of its first use, so tied weights stay tied.
+    const std::string key = fmt::format("{}{}{}", TensorAccess::data(x.known), x.known.spec(),
+                                        x.entry.name.empty() ? to_string(moves) : x.entry.name);
+    Symbol& written = written_constants_[key];
+    if (written.is_constant()) {
+      written = {constant(transpose(x.known, moves), x.entry), moves, sizes_of(x.known.shape()),
+                 x.dtype, x.known};
+    }
+    return in_order(written, moves);
   }
+  if (order == x.order) return x.name;
+  Name& name = written_[x.name + to_string(moves)];
+  if (!name.empty()) return name;
   return name = detail::lie_alike(sample_of(x.dims), x.order, order)
                     ? reshape(x.name, as_stored(x.dims, order))
                     : node("Transpose", {x.name}, {{"perm", moves}});
 }
 
 Name Writer::aligned(const Symbol& x, const AxisOrder& order) {
-  if (x.rank() == 0 || order == plain_order(order.size())) return plain(x);
+  const int added = order.size() - x.rank();
+  const Name own = in_order(x, detail::without_axes(order, plain_order(added)));
+  if (added == 0 || x.rank() == 0 || order == plain_order(order.size())) return own;
   Sizes dims = x.dims;
-  dims.insert(dims.begin(), order.size() - x.rank(), 1);
-  return in_order(reshaped(x, dims), order);
+  dims.insert(dims.begin(), added, 1);
+  return reshape(own, as_stored(dims, order));
 }
 
 Name Writer::reshape(const Name& x, const Sizes& dims) {
@@ -239,16 +250,30 @@ Name Writer::reshape(const Name& x, const Sizes& dims) {
 
 Symbol Writer::reshaped(const Symbol& x, const Sizes& dims) {
   if (dims == x.dims) return x;
-  if (x.constant.defined())
-    return Symbol::of(spool::reshape(x.constant, sample_of(dims)), x.parameter);
+  if (x.is_constant() && x.entry.name.empty())
+    return Symbol::of(spool::reshape(x.values(), sample_of(dims)));
   const auto [before, after] =
       detail::orders_for_reshape(sample_of(x.dims), x.order, sample_of(dims));
   const bool stays = detail::lie_alike(sample_of(x.dims), x.order, before);
-  Symbol y = {reshape(stays ? x.name : in_order(x, before), as_stored(dims, after)), after, dims,
+  Symbol y = {reshape(in_order(x, stays ? x.order : before), as_stored(dims, after)), after, dims,
               x.dtype};
-  if (!stays && dims.size() == 2 && dims[0] == x.dims[0] && x.order[0] == 0)
-    y.image = std::make_shared<Symbol>(x);
+  if (!stays && dims.size() == 2 && dims[0] == x.dims[0] && dims[1].is_fixed() && x.order[0] == 0) {
+    y.easy_columns = columns_in_order(x.dims, x.order);
+    y.with_columns = [this, x, y](const Tensor& columns) {
+      const bool is_easy = all(equal(columns, y.easy_columns)).item<bool>();
+      return is_easy ? reshape(in_order(x, x.order), y.dims) : picked(y, columns).name;
+    };
+  }
   return y;
+}
+
+Symbol Writer::picked(const Symbol& x, const Tensor& columns) {
+  if (x.rank() == 0 || x.dims.back() == 1) return x;
+  if (x.is_constant())
+    return Symbol::of(take(x.values(), to(columns, x.known.device()), -1), x.entry.reordered());
+  return {x.with_columns ? x.with_columns(columns)
+                         : node("Gather", {plain(x), constant(columns)}, {{"axis", int64_t{-1}}}),
+          plain_order(x.rank()), x.dims, x.dtype};
 }
 
 }  // namespace spool::exporting

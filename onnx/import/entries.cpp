@@ -94,13 +94,15 @@ bool is_trained(const Source& source, const Uses& uses, PyTorchNotes::Origin ori
                 bool is_from_pytorch) {
   using Origin = PyTorchNotes::Origin;
   const Tensor& x = source.value.stored;
-  if (uses.is_statistic || x.numel() == 0 || origin == Origin::buffer) return false;
-  if (origin == Origin::parameter) return true;
+  if (uses.is_statistic || x.numel() == 0 || origin == Origin::buffer ||
+      source.note == detail::untrained_note)
+    return false;
+  if (origin == Origin::parameter || source.note == detail::trained_note) return true;
   if (!uses.has_gradient) return false;
   if (origin == Origin::invented) return uses.is_layer_weight && min(x).item() != max(x).item();
   if (uses.is_layer_weight) return true;
   for (const std::string_view buffer : {"mask", "mean", "std", "var"}) {
-    if (source.name.ends_with(buffer)) return false;
+    if (source.name.ends_with(buffer) && source.name.find("log") == std::string::npos) return false;
   }
   return (x.rank() > 0 || is_from_pytorch) && !looks_like_mask(x);
 }
@@ -117,7 +119,7 @@ Role lay_out(Value& x, const std::set<Role>& roles) {
 }  // namespace
 
 void choose_entries(const pb::ModelProto& model, const LoadOnnxOptions& options, Graph& graph) {
-  const PyTorchNotes notes(model);
+  PyTorchNotes notes(model);
   notes.separate_equal_parameters(graph);
   separate_statistics(graph);
   const std::vector<Uses> uses = uses_of_values(graph);
@@ -132,7 +134,9 @@ void choose_entries(const pb::ModelProto& model, const LoadOnnxOptions& options,
         asked_for.erase(source.name) > 0 ||
         is_trained(source, uses[i], notes.origin(source.name), model.producer_name() == "pytorch");
     // A lone number stays on the host, where it can choose a faster op.
-    if (!trainable && !uses[i].is_statistic && source.value.stored.numel() <= 1) continue;
+    if (!trainable && !uses[i].is_statistic && source.note != detail::untrained_note &&
+        source.value.stored.numel() <= 1)
+      continue;
     source.entry = {.role = lay_out(source.value, uses[i].roles), .trainable = trainable};
     source.value.is_constant = false;
   }

@@ -63,6 +63,8 @@ struct Source {
   std::optional<Parameter> parameter = {};
   /// What the model computes with, which may be wider than the store's.
   DType dtype = DType::f32;
+  /// An initialiser's doc_string.
+  std::string note = {};
 };
 
 struct Port : OnnxPort {

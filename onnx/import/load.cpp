@@ -23,6 +23,16 @@ void mark_last_uses(Graph& graph) {
   }
 }
 
+/// A scope takes no name with nothing between two dots, or before or after one.
+std::string entry_name(std::string_view given) {
+  std::string name;
+  for (const char letter : given) {
+    if (letter == '.' && (name.empty() || name.back() == '.')) name += '_';
+    name += letter;
+  }
+  return name.empty() || name.back() == '.' ? name + '_' : name;
+}
+
 void make_entries(Graph& graph) {
   detail::StoreState& store = detail::NnAccess::state(graph.scope);
   std::set<std::string> paths = {"__metadata__"};
@@ -38,13 +48,13 @@ void make_entries(Graph& graph) {
   if (has_dropout) reserve(dropout_entry);
   for (Source& source : graph.sources) {
     if (!source.entry) continue;
-    reserve(source.name);
+    reserve(entry_name(source.name));
     source.value.stored = to(cast(source.value.stored, graph.store.dtype), graph.store.device);
   }
   for (Source& source : graph.sources) {
     if (!source.entry) continue;
-    source.parameter =
-        graph.scope.parameter(source.name, std::exchange(source.value.stored, {}), *source.entry);
+    source.parameter = graph.scope.parameter(entry_name(source.name),
+                                             std::exchange(source.value.stored, {}), *source.entry);
   }
   if (has_dropout) graph.generator = graph.scope.generator(dropout_entry);
   for (const Node& node : graph.nodes) {

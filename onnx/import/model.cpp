@@ -52,10 +52,10 @@ void run_node(Run& run, const Node& node) {
   } catch (Error& error) {
     error.set_subject(fmt::format("{}: node {} ({})", run.graph.subject,
                                   detail::in_quotes(node.name),
-                                  node.parts.empty() ? node.op : node.parts.back().op));
+                                  node.parts.empty() ? node.op : node.parts[0].op));
     throw;
   }
-  if (first.stored.defined()) {
+  if (first.stored.defined() || node.parts.empty()) {
     call.give(0, std::move(first));
   } else {
     for (const Node& part : node.parts) run_node(run, part);

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/unknown_field_set.h>
 
+#include <algorithm>
 #include <sstream>
 
 namespace spool::importing {
@@ -47,13 +48,15 @@ PyTorchNotes::PyTorchNotes(const pb::ModelProto& model) : model_(model) {
     if (target.empty()) continue;
     const bool is_parameter = line.find(": PARAMETER ") != std::string::npos;
     origins_[target[0]] = is_parameter ? Origin::parameter : Origin::buffer;
-    aliases_[target[0]] = '%' + line.substr(0, line.find(':'));
+    targets_[line.substr(0, line.find(':'))] = target[0];
   }
   for (const pb::ValueInfoProto& info : model.graph().value_info()) {
     for (const std::string& name :
          quoted_in(metadata(info, of_value, "pkg.onnxscript.optimizer.folded_from"))) {
-      if (origins_.contains(name) && origin(info.name()) != Origin::parameter)
+      if (origins_.contains(name) && origin(info.name()) != Origin::parameter) {
         origins_[info.name()] = origins_[name];
+        folded_from_[info.name()] = name;
+      }
     }
   }
 }
@@ -65,9 +68,9 @@ PyTorchNotes::Origin PyTorchNotes::origin(const std::string& initializer) const 
   return is_invented ? Origin::invented : Origin::unknown;
 }
 
-void PyTorchNotes::separate_equal_parameters(Graph& graph) const {
+void PyTorchNotes::separate_equal_parameters(Graph& graph) {
   if (model_.producer_name() != "pytorch") return;
-  if (!origins_.empty()) return separate_by_module(graph);
+  if (!origins_.empty()) return separate_by_notes(graph);
   // The older exporter leaves an Identity under each lost name.
   std::erase_if(graph.nodes, [&](const Node& node) {
     if (node.op != "Identity" || graph.sources[node.inputs[0]].kind != Source::Kind::initializer)
@@ -80,38 +83,74 @@ void PyTorchNotes::separate_equal_parameters(Graph& graph) const {
   });
 }
 
-// The newer one merges only small ones, and says which module each node came from.
-void PyTorchNotes::separate_by_module(Graph& graph) const {
+std::vector<std::string> PyTorchNotes::arguments_of(const Node& node) const {
+  // As "%y : call_function[target=linear](args = (%x, %p_fc_weight, %p_fc_bias), kwargs = {})".
+  std::istringstream call(
+      metadata(model_.graph().node(node.number), of_node, "pkg.torch.onnx.fx_node"));
+  std::vector<std::string> arguments;
+  for (std::string part; std::getline(call, part, '%');) {
+    const auto found = targets_.find(part.substr(0, part.find_first_of(",)] ")));
+    if (found != targets_.end()) arguments.push_back(found->second);
+  }
+  return arguments;
+}
+
+std::string PyTorchNotes::module_of(const Node& node) const {
+  const auto scopes =
+      quoted_in(metadata(model_.graph().node(node.number), of_node, "pkg.torch.onnx.name_scopes"));
+  return scopes.size() < 2 ? "" : scopes[scopes.size() - 2];
+}
+
+// The newer one merges only small ones. A node's notes name what it was given before that.
+void PyTorchNotes::separate_by_notes(Graph& graph) {
   constexpr int64_t most_merged = 1024;
   std::map<std::string, int> by_name;
-  for (int i = 0; i < std::ssize(graph.sources); ++i) by_name[graph.sources[i].name] = i;
-  std::map<std::pair<int, std::string>, int> copies;
-  std::set<int> owned;
+  std::set<std::string> kept;
+  std::vector<int> reads(graph.sources.size());
+  for (int i = 0; i < std::ssize(graph.sources); ++i) {
+    const std::string& name = graph.sources[i].name;
+    by_name[name] = i;
+    kept.insert(folded_from_.contains(name) ? folded_from_[name] : name);
+  }
+  for (const Node& node : graph.nodes) {
+    for (const int input : present(node.inputs)) ++reads[input];
+  }
+  std::map<int, std::string> first_modules;
+  std::map<std::pair<int, std::string>, int> twins;
   for (Node& node : graph.nodes) {
-    const pb::NodeProto& proto = model_.graph().node(node.number);
-    const auto scopes = quoted_in(metadata(proto, of_node, "pkg.torch.onnx.name_scopes"));
-    const std::string call = metadata(proto, of_node, "pkg.torch.onnx.fx_node");
-    if (scopes.size() < 3) continue;
-    const std::string& module = scopes[scopes.size() - 2];
+    const std::vector<std::string> arguments = arguments_of(node);
+    std::vector<std::string> lost;
+    std::ranges::copy_if(arguments, std::back_inserter(lost),
+                         [&](const auto& name) { return !kept.contains(name); });
+    if (node.op == "Add") std::ranges::reverse(lost);  // A layer's bias is its last.
+    auto next_lost = lost.begin();
     for (int& input : node.inputs) {
-      if (input == absent || graph.sources[input].kind != Source::Kind::initializer) continue;
+      if (input == absent || reads[input] < 2) continue;
       Source twin = graph.sources[input];
-      if (!is_floating(twin.dtype) || twin.value.stored.numel() > most_merged ||
-          twin.name.find('.') == std::string::npos) {
+      if (twin.kind != Source::Kind::initializer || !is_floating(twin.dtype) ||
+          twin.value.stored.numel() > most_merged || origin(twin.name) == Origin::invented) {
         continue;
       }
-      const auto alias = aliases_.find(twin.name);
-      const bool is_named =
-          alias != aliases_.end() && (call.find(alias->second + ',') != std::string::npos ||
-                                      call.find(alias->second + ')') != std::string::npos);
-      const auto [copy, is_new] = copies.try_emplace({input, module}, input);
-      if (is_new && !owned.insert(input).second && !is_named) {
-        twin.name = module + twin.name.substr(twin.name.rfind('.'));
-        copy->second = static_cast<int>(graph.sources.size());
-        while (!by_name.emplace(twin.name, copy->second).second) twin.name += '_';
-        graph.sources.push_back(std::move(twin));
+      const bool is_folded = folded_from_.contains(twin.name);
+      if (origin(twin.name) == Origin::unknown) {
+        // It is a convolution's, with a batch norm folded in, and only its module is known.
+        if (first_modules.try_emplace(input, module_of(node)).first->second == module_of(node))
+          continue;
+        twin.name = module_of(node) + twin.name.substr(twin.name.rfind('.'));
+      } else if (next_lost == lost.end() ||
+                 std::ranges::count(arguments, is_folded ? folded_from_[twin.name] : twin.name) >
+                     0) {
+        continue;
+      } else {
+        twin.name = *next_lost + (is_folded ? "_folded" : "");
+        origins_[twin.name] = origins_[*next_lost++];
       }
-      input = copy->second;
+      const auto [found, is_new] =
+          twins.try_emplace({input, twin.name}, static_cast<int>(graph.sources.size()));
+      input = found->second;
+      if (!is_new) continue;
+      while (!by_name.emplace(twin.name, input).second) twin.name += '_';
+      graph.sources.push_back(std::move(twin));
     }
   }
 }

@@ -22,16 +22,21 @@ class PyTorchNotes {
 
   /// Both exporters keep one of several parameters that happen to be equal, as a new model's are.
   /// This gives the others back, so that they can part in training.
-  void separate_equal_parameters(Graph& graph) const;
+  void separate_equal_parameters(Graph& graph);
 
  private:
-  void separate_by_module(Graph& graph) const;
+  /// The module's parameters and buffers that a node was given, in order.
+  std::vector<std::string> arguments_of(const Node& node) const;
+  std::string module_of(const Node& node) const;
+  void separate_by_notes(Graph& graph);
 
   const pb::ModelProto& model_;
   /// From torch.export: each of the module's parameters and buffers, and folded forms of them.
   std::map<std::string, Origin> origins_;
-  /// Their names in its own graph.
-  std::map<std::string, std::string> aliases_;
+  /// Those parameters and buffers, by their names in its own graph.
+  std::map<std::string, std::string> targets_;
+  /// The one that an initialiser was folded from.
+  std::map<std::string, std::string> folded_from_;
 };
 
 }  // namespace spool::importing

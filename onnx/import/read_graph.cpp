@@ -40,11 +40,13 @@ class GraphReader {
     if (options.without_head && !options.outputs.empty())
       fail(graph_.subject, "give .outputs or .without_head, but not both");
     choose_outputs(options.without_head ? std::vector{input_of_head()} : options.outputs);
+    index_splits_directly();
     prune();
     for (Node& node : graph_.nodes) read_node(node);
     std::erase_if(graph_.nodes, [](const Node& node) { return node.op == "Constant"; });
     for (auto& [value, proto] : initializers_) {
       Source& source = graph_.sources[value];
+      source.note = proto->doc_string();
       if (is_needed_[value]) set_value(source, read_tensor(*proto, source.name));
     }
     refuse_unsupported();
@@ -195,6 +197,24 @@ class GraphReader {
            in_quotes(graph_.nodes[stuck - waits_for.begin()].name));
     }
     graph_.nodes = std::move(sorted);
+  }
+
+  /// Spool has no sequences, and needs none for these.
+  void index_splits_directly() {
+    std::unordered_map<int, const Node*> splits;
+    for (Node& node : graph_.nodes) {
+      if (node.op == "SplitToSequence" && node.outputs.size() == 1 && node.inputs.size() <= 2)
+        splits[node.outputs[0]] = &node;
+      if (node.op != "SequenceAt" || node.inputs.size() != 2 || !splits.contains(node.inputs[0]))
+        continue;
+      const Node& split = *splits[node.inputs[0]];
+      std::vector<int> inputs = split.inputs;
+      inputs.resize(2, absent);
+      node = {node.name,    "SequenceAt(SplitToSequence)",
+              nullptr,      {inputs[0], inputs[1], node.inputs[1]},
+              node.outputs, {},
+              split.number};
+    }
   }
 
   void prune() {

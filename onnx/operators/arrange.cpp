@@ -1,6 +1,7 @@
 // Operators that make shapes and ranges, or move elements in regular ways.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "onnx/operators/operator.h"
 
@@ -156,6 +157,35 @@ Value split_node(Call& call) {
   return {parts[0], x.order};
 }
 
+/// SequenceAt of a SplitToSequence, which is how PyTorch writes split and chunk.
+Value part_of_split(Call& call) {
+  const Value& x = call[0];
+  const int axis = resolve(call.integer("axis", 0), x.rank());
+  const int64_t size = x.dim(axis);
+  std::vector<int64_t> sizes = call.integers("split", 1);
+  if (!call.has(1) || call.unmoved(1).rank() == 0) {
+    const int64_t each = call.integer("split", 1, 1);
+    if (each < 1) refuse("it cannot split into parts of {}", each);
+    sizes.assign(size / each, each);
+    if (size % each != 0) sizes.push_back(size % each);
+  }
+  const auto is_misfit = [&](int64_t part) { return part < 0 || part > size; };
+  const int64_t given = call.integer("position", 0, 2);
+  const int64_t at = given < 0 ? given + std::ssize(sizes) : given;
+  if (std::ranges::any_of(sizes, is_misfit) || std::reduce(sizes.begin(), sizes.end()) != size ||
+      at < 0 || at >= std::ssize(sizes)) {
+    refuse("its split of an axis of {} has no part {}", size, given);
+  }
+  const int64_t place = x.places()[axis];
+  Ints starts = std::vector(x.rank(), 0);
+  Ints stops = x.stored.shape();
+  starts[place] = std::reduce(sizes.begin(), sizes.begin() + at);
+  stops[place] = starts[place] + sizes[at];
+  const Tensor part = slice(x.stored, starts, stops);
+  if (call.has(1) || call.integer("keepdims", 1) != 0) return {part, x.order};
+  return {squeeze(part, place), detail::without_axes(x.order, axis)};
+}
+
 Value slice_node(Call& call) {
   Value& x = call[0];
   const Ints starts = call.integers("starts", 1);
@@ -263,6 +293,7 @@ Operators arranging_operators() {
       {"Pad", "Asss", "mode=constant|reflect|edge|wrap pads value", pad_node},
       {"Range", "SSS", "stash_type", range},
       {"Reshape", "AS", "allowzero", reshape_node},
+      {"SequenceAt(SplitToSequence)", "AsS", "axis keepdims", part_of_split},
       {"Shape", "F", "start end", shape_of},
       {"Size", "F", "", [](Call& call) { return Value(scalar(call.unmoved(0).stored.numel())); }},
       {"Slice", "Assss", "starts ends axes", slice_node},

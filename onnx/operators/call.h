@@ -102,6 +102,9 @@ inline Tensor filled_like(const Tensor& x, const Shape& shape, Scalar value) {
   return full(shape, value, {.dtype = x.dtype(), .device = x.device()});
 }
 
+/// Channels-last, for a rank from 3 to 5.
+inline Layout images_layout(int rank) { return rank == 3 ? "NWC" : rank == 4 ? "NHWC" : "NDHWC"; }
+
 inline Tensor count_to(int64_t count, Device device) {
   return arange(count, {.dtype = DType::i64, .device = device});
 }

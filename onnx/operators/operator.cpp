@@ -69,6 +69,11 @@ std::string objection_to(const Node& node, int64_t opset) {
   };
   if (reaches("dilations", 2) && reaches("ceil_mode", 1) && reaches("count_include_pad", 1))
     return "with dilations, ceil_mode and count_include_pad, whose divisor runtimes disagree on";
+  const std::vector<std::string>& activations = node.attribute("activations").texts;
+  for (std::size_t i = 0; i < activations.size() && node.op != "RNN"; ++i) {
+    if (activations[i] != (i % (node.op == "LSTM" ? 3 : 2) == 0 ? "Sigmoid" : "Tanh"))
+      return "with other activations than the usual";
+  }
   const std::string_view letters = node.rule->inputs;
   const bool repeats = letters.ends_with('*');
   if (node.inputs.size() > letters.size() && !repeats)

@@ -149,8 +149,8 @@ Value recur(Call& call) {
 Operators recurrent_operators() {
 #define SPOOL_RECURRENT "direction=forward|reverse|bidirectional hidden_size layout "
   return {
-      {"GRU", "DWWwid", SPOOL_RECURRENT "linear_before_reset", recur, 2},
-      {"LSTM", "DWWwiddw", SPOOL_RECURRENT "input_forget=0", recur, 3},
+      {"GRU", "DWWwid", SPOOL_RECURRENT "activations linear_before_reset", recur, 2},
+      {"LSTM", "DWWwiddw", SPOOL_RECURRENT "activations input_forget=0", recur, 3},
       {"RNN", "DWWwid", SPOOL_RECURRENT "activations=Tanh|Relu", recur, 2},
   };
 #undef SPOOL_RECURRENT

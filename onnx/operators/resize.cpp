@@ -65,7 +65,8 @@ Tensor nearest_along(const Tensor& x, int64_t place, const AxisChange& change,
                      std::string_view mode, std::string_view rounding) {
   std::vector<int64_t> sources(change.to);
   for (int64_t o = 0; o < change.to; ++o) {
-    const double at = change.position(mode, o);
+    // In f32, as the runtimes have it: at a scale of 1/3, pixel 3 must not fall just short of 9.
+    const double at = static_cast<float>(change.position(mode, o));
     const double nearest = rounding == "floor"               ? std::floor(at)
                            : rounding == "ceil"              ? std::ceil(at)
                            : rounding == "round_prefer_ceil" ? std::floor(at + 0.5)
@@ -118,7 +119,7 @@ Value by_own_resize(Call& call, const std::vector<AxisChange>& changes, std::str
     if (!change.is_whole() || change.to < 2) return {};
     sizes.push_back(change.to);
   }
-  ResizeOptions options = {.layout = "N" + std::string("DHW").substr(5 - rank) + "C",
+  ResizeOptions options = {.layout = images_layout(rank),
                            .alignment = mode == "asymmetric"      ? PixelAlignment::origins
                                         : mode == "align_corners" ? PixelAlignment::corners
                                                                   : PixelAlignment::centers};

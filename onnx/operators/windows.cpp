@@ -11,7 +11,7 @@ struct Windows {
   Windows(Call& call, const Ints& extents)
       : count(spatial_count(call[0])),
         order(channels_last(count + 2)),
-        layout("N" + std::string("DHW").substr(3 - count) + "C"),
+        layout(images_layout(count + 2)),
         window(call.sizes("kernel_shape", count, 0)),
         strides(call.sizes("strides", count, 1)),
         dilations(call.sizes("dilations", count, 1)),

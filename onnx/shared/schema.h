@@ -11,6 +11,10 @@ namespace spool::detail {
 
 namespace pb = ::onnx;
 
+/// The doc_string of each initialiser that Spool writes.
+inline constexpr const char* trained_note = "spool: trainable";
+inline constexpr const char* untrained_note = "spool: not trainable";
+
 inline constexpr std::array<std::pair<DType, pb::TensorProto::DataType>, 8> onnx_dtypes = {{
     {DType::f32, pb::TensorProto::FLOAT},
     {DType::f64, pb::TensorProto::DOUBLE},

@@ -112,10 +112,11 @@ Tensor mix_planes(const Tensor& x, const Tensor& filter, const ConvOptions& opti
   const Tensor weights = transpose(reshape(filter, {filter.dim(-2), filter.dim(-1)}));
   Tensor y =
       matmul(weights, reshape(x, {x.dim(0), x.dim(1), pixels}), {.precision = options.precision});
-  if (options.bias.defined()) y = std::move(y) + unsqueeze(options.bias, 1);
   Ints shape = x.shape();
   shape[1] = filter.dim(-1);
-  return reshape(activate(std::move(y), options.activation), shape);
+  y = as_composite("mix_planes", reshape(std::move(y), shape), {x, filter}, "");
+  if (options.bias.defined()) y = std::move(y) + along_axis(options.bias, 1, x.rank());
+  return activate(std::move(y), options.activation);
 }
 
 /// `x` with zeros after each axis, up to `shape`.

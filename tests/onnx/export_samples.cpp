@@ -79,6 +79,20 @@ Samples image_samples() {
                                {.bias = weights_of(30), .activation = Activation::relu});
     return reshape(code, {-1, 3, 2, 5});
   });
+  add("a decoder", [](X x) {
+    const Tensor each = weights_of(192);
+    const Tensor flat =
+        batch_norm_inference(leaky_relu(flatten(x, 1)), each, each, each, exp(each));
+    const Tensor code = gelu(linear(flat * flat + each, weights_of({192, 192}) / 8));
+    return reshape(batch_norm_inference(code, each, each, each, exp(each)), x.shape());
+  });
+  const Parameter places("places", weights_of({8, 6, 4}));
+  add("learned places", [=](X x) { return x + places.value(); });
+  samples.push_back({"images, channels first",
+                     [filter = Parameter("filter", weights_of({1, 1, 3, 2}))](X x) {
+                       return conv(x, filter.value(), {.layout = "NCHW", .bias = weights_of(2)});
+                     },
+                     {random_tensor({2, 3, 10, 10}, 1)}});
   return samples;
 }
 

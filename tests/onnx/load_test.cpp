@@ -31,6 +31,10 @@ TEST_CASE("a name that is taken or cannot be saved leaves the store alone") {
   model.mutable_graph()->mutable_node(0)->set_input(2, "\xFF");
   CHECK_REFUSED(loaded(model, store.root()), "UTF-8");
   CHECK(store.entries().size() == 1);
+  model.mutable_graph()->mutable_initializer(1)->set_name(".b..");
+  model.mutable_graph()->mutable_node(0)->set_input(2, ".b..");
+  loaded(model, store.root());
+  CHECK(has_values(store.at("_.b._._").value(), {3}));
 }
 
 TEST_CASE("nodes may be in any order, but not in a cycle") {

@@ -177,6 +177,15 @@ TEST_CASE("a fusion gives what its nodes give, whether it fits or declines") {
   }
 }
 
+TEST_CASE("the newer exporter's merged parameters are apart again") {
+  const ParameterStore store;
+  load_onnx(pytorch_file("twins.new_default"), store.root());
+  INFO(store.summary());
+  CHECK(store.trainable().size() == 10);
+  CHECK(std::ranges::count(trainable_names(store), "second") == 1);
+  CHECK(std::ranges::count(trainable_names(store), "ones") == 0);
+}
+
 TEST_CASE("half floats are computed with in f32") {
   const OnnxModel net =
       loaded(parsed("(float16[1] x) => (float16[1] y) { s = Mul(x, x)  y = Div(s, x) }"));

@@ -86,6 +86,10 @@ TEST_CASE("a batch size that cannot be kept free is refused") {
            [&](X x) { return x * ++calls; }}) {
     CHECK_REFUSED(saved(f), "batch size cannot be kept free");
   }
+  CHECK_REFUSED(saved([](X x) { return x / std::min<int64_t>(x.dim(0), 4); }, {zeros({2, 4})}),
+                "for a batch of 1");
+  CHECK_REFUSED(saved([](X x) { return concat({x * 10000, x.dim(0) == 1 ? x : x * 2}, 1); }),
+                "for a batch of 1");
   CHECK(!std::filesystem::exists(saved.path));
 }
 
@@ -125,6 +129,34 @@ TEST_CASE("parameters keep their names and go on training, and constants stay co
   const Tape tape(net.store.trainable());
   compile([&](const Tensor& y) { save_onnx(saved.path, predict, {exp(slice(y, 0, 2))}); })(x);
   CHECK((read_file(saved.path) == bytes));
+}
+
+TEST_CASE("what is computed from parameters stays computed, and each keeps its kind") {
+  const Saving saved;
+  const ParameterStore first;
+  const Scope root = first.root();
+  const Linear square(root / "square", 3, 3, {.bias = false});
+  const Parameter tied = root.parameter("tied", {3, 3}, Init::normal(0, 1));
+  const Parameter log_gain = root.parameter("log_gain", {}, Init::constant(2));
+  const Parameter mask = root.parameter("soft_mask", 3, Init::constant(1));
+  const Parameter table = root.parameter("table", 3, Init::normal(0, 1), {.trainable = false});
+  Tensor cached;
+  const Function f = [&](X x) {
+    if (!cached.defined()) cached = ones({2100, 2100});
+    const Tensor y = matmul(matmul(square(x), tied.value()), transpose(tied.value()));
+    return y * exp(log_gain.value()) * mask.value() + table.value() + mean(cached);
+  };
+  save_onnx(saved.path, f, {ones({1, 3})});
+  const ParameterStore second;
+  const OnnxModel again = load_onnx(saved.path, second.root());
+  check_all_close({again(eye(3), Mode::eval)}, {f(eye(3))});
+  REQUIRE(second.entries().size() == 5);
+  for (const ParameterStore::Entry& entry : second.entries()) {
+    INFO(entry.parameter.name());
+    CHECK(has_same_bits(entry.parameter.value(), first.at(entry.parameter.name()).value()));
+    CHECK(entry.trainable == (entry.parameter.name() != "table"));
+    CHECK((entry.role == Role::linear_weight) == (entry.parameter.name() == "square.weight"));
+  }
 }
 
 TEST_CASE("a model on a GPU is exported too") {

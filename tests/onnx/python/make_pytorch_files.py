@@ -77,6 +77,23 @@ def encoder():
     return Wrapped(forward, layers=layers, places=places, gain=gain)
 
 
+def twins():
+    """Its parameters are equal to one another and to a buffer."""
+
+    def forward(self, x):
+        a, b = self.norm(x * self.ones).chunk(2, 1)
+        a = self.left(a * self.first) * b.unbind(2)[1][..., None] + self.right(b * self.second)
+        return nn.functional.interpolate(a, scale_factor=1 / 3)
+
+    first, second = (nn.Parameter(torch.full((14,), 0.1)) for _ in range(2))
+    left, right = (nn.Sequential(nn.GroupNorm(1, 2), nn.PReLU(2)) for _ in range(2))
+    model = Wrapped(
+        forward, norm=nn.LayerNorm(14), first=first, second=second, left=left, right=right
+    )
+    model.register_buffer("ones", torch.ones(14))
+    return model
+
+
 def recurrent(kind, **options):
     return Wrapped(lambda self, x: self.cell(x)[0], cell=kind(8, 3, batch_first=True, **options))
 
@@ -85,6 +102,7 @@ PINNED = {
     "convnet": (convnet, (3, 8, 8)),
     "unet": (unet, (3, 4, 4)),
     "encoder": (encoder, (5, 8)),
+    "twins": (twins, (4, 14)),
     "lstm": (lambda: recurrent(nn.LSTM, bidirectional=True), (5, 8)),
     "gru": (lambda: recurrent(nn.GRU, num_layers=2), (5, 8)),
 }
@@ -107,7 +125,7 @@ def model_and_input(name):
         body = models.get_model(name, weights_backbone=None)
         model = Wrapped(lambda self, x: self.body(x)["out"], body=body)
     elif name in ("googlenet", "inception_v3"):
-        model = models.get_model(name, aux_logits=False, init_weights=False, transform_input=True)
+        model = models.get_model(name, aux_logits=False, init_weights=False, transform_input=False)
     else:
         model = (models.get_model if name in models.list_models() else timm.create_model)(name)
     return model, torch.randn(3, 3, side, side)

@@ -46,15 +46,14 @@ def wrong_results(folder, expected):
         # A bias before a norm has a gradient of 0, and so only rounding errors.
         least = 1e-3 * max(np.linalg.norm(known[name]) for name in names)
         errors[dtype] = max(error_of(gradients[name], known[name], least) for name in names)
-    # Rounding flips relus near 0, in PyTorch too. Only the unfolded weights in f64 are spared that.
-    rounded = max(1e-3, 10 * float(expected[f"f32 error in {mode}"]))
-    limits = {"f32": rounded, "f64": rounded if is_folded else 1e-3}
-    # Recurrent weights are renamed and joined.
-    if "whole" in folder.name and not folder.name.startswith(("lstm", "gru")):
+    # In a large net rounding flips some relus, as it does in PyTorch, unless all is in f64.
+    only_shown = {"f32", "f64" if is_folded else ""} if sys.argv[2:] else set()
+    # Recurrent weights are renamed and joined, and the older exporter does not mark buffers.
+    if "whole" in folder.name and not folder.name.startswith(("lstm", "gru", "twins.old")):
         errors["names that differ"] = len(known.keys() ^ gradients.keys())
     print(f"{folder.name}:", *(f"{name} {error:.1g}," for name, error in errors.items()), end=" ")
     print(f"PyTorch's f32 {expected[f'f32 error in {mode}']:.1g}", flush=True)
-    return [name for name, error in errors.items() if not error <= limits.get(name, 1e-3)]
+    return [name for name in errors.keys() - only_shown if not errors[name] <= 1e-3]
 
 
 def main():
