@@ -67,8 +67,8 @@ void write_flip(Step& step) {
 
 void write_concat(Step& step) {
   const AxisOrder order = step.shared_order();
-  std::vector<Name> parts;
-  for (const Symbol& x : step.inputs) parts.push_back(step.out.in_order(x, order));
+  std::vector<Name> parts(step.inputs.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = step.out.in_order(step[i], order);
   step.give(step.out.node("Concat", parts, {{"axis", place_of(order, step.axis())}}), order);
 }
 

@@ -19,8 +19,9 @@ class Exporter {
       const Tensor& x = examples[i];
       if (options.batch_axes.empty())
         axes_.push_back(x.rank() > 0 ? std::optional<int64_t>(0) : std::nullopt);
-      if (!axes_[i]) continue;
-      const int64_t axis = axes_[i].value();
+      const std::optional<int64_t> given = axes_[i];
+      if (!given) continue;
+      const int64_t axis = *given;
       if (axis < -x.rank() || axis >= x.rank() || x.dim(axis) == 0)
         fail("save_onnx", "input {} is {}, which has no samples along axis {}", i, x.spec(), axis);
       if (batch_ != 0 && batch_ != x.dim(axis))
@@ -36,8 +37,8 @@ class Exporter {
     if (batch_ == 0) return bytes_of({own, trace_at(0)}, {2, 1});
     // No dim is likely to be one of these, or a multiple of the first.
     const std::vector<int64_t> usual = {1031, 13, 22};
-    std::vector<graph::Trace> traces;
-    for (const int64_t size : usual) traces.push_back(trace_or_refuse(size));
+    std::vector<graph::Trace> traces(usual.size());
+    for (std::size_t i = 0; i < usual.size(); ++i) traces[i] = trace_or_refuse(usual[i]);
     std::vector<int64_t> sizes = usual;
     for (const int64_t size : std::set<int64_t>{1, 2, batch_}) {
       try {
@@ -117,9 +118,9 @@ class Exporter {
     std::vector<Tensor> inputs;
     std::vector<Tensor> on_host;
     for (std::size_t i = 0; i < examples_.size(); ++i) {
-      const Tensor x = detach(examples_[i]);
-      inputs.push_back(axes_[i] ? take(x, to(tensor(samples), x.device()), axes_[i].value()) : x);
-      inputs.back() = varied(inputs.back());
+      Tensor x = detach(examples_[i]);
+      if (const auto axis = axes_[i]) x = take(x, to(tensor(samples), x.device()), *axis);
+      inputs.push_back(varied(x));
       on_host.push_back(to(inputs.back(), Device::cpu()));
     }
     const auto are_close = [&](const Tensor& own, const Tensor& saved) {

@@ -232,7 +232,7 @@ Name Writer::in_order(const Symbol& x, const AxisOrder& order) {
 
 Name Writer::aligned(const Symbol& x, const AxisOrder& order) {
   const int added = order.size() - x.rank();
-  const Name own = in_order(x, detail::without_axes(order, plain_order(added)));
+  Name own = in_order(x, detail::without_axes(order, plain_order(added)));
   if (added == 0 || x.rank() == 0 || order == plain_order(order.size())) return own;
   Sizes dims = x.dims;
   dims.insert(dims.begin(), added, 1);

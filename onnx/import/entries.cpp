@@ -38,8 +38,7 @@ std::vector<Uses> uses_of_values(const Graph& graph) {
       later.is_layer_weight |= uses[output].is_layer_weight;
     }
     if (node.op == "Cast")
-      later.has_gradient &=
-          is_floating(dtype_numbered(node.attribute("to").integers.at(0)).value());
+      later.has_gradient &= is_floating(dtype_numbered(node.attribute("to").integers.at(0)));
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Use use = node.rule->use_of(i);
       if (node.inputs[i] == absent || use == Use::form) continue;

@@ -86,7 +86,8 @@ struct Graph {
   std::optional<Generator> generator = {};
 
   bool is_trained(int value) const {
-    return sources[value].entry && sources[value].entry->trainable;
+    const std::optional<ParameterOptions>& entry = sources[value].entry;
+    return entry && entry->trainable;
   }
 
   /// Floats are at least as wide as the store's.
@@ -95,8 +96,9 @@ struct Graph {
   }
 };
 
-/// Spool's dtype for one of ONNX's numbers, if it has one.
-std::optional<DType> dtype_numbered(int64_t number);
+/// Spool's dtype for one of ONNX's numbers. Loading refuses a number that has none.
+DType dtype_numbered(int64_t number);
+bool has_dtype(int64_t number);
 
 /// Puts one node in place of each run of nodes that Spool has a single op for.
 void fuse(Graph& graph);

@@ -48,11 +48,14 @@ int64_t list_size(const pb::TensorProto& proto, DType dtype) {
 
 }  // namespace
 
-std::optional<DType> dtype_numbered(int64_t number) {
-  for (const auto& [dtype, own] : detail::onnx_dtypes) {
-    if (own == number) return dtype;
-  }
-  return {};
+bool has_dtype(int64_t number) {
+  return std::ranges::count(std::views::values(detail::onnx_dtypes), number) > 0;
+}
+
+DType dtype_numbered(int64_t number) {
+  return std::ranges::find_if(detail::onnx_dtypes,
+                              [&](const auto& row) { return row.second == number; })
+      ->first;
 }
 
 ModelFile::ModelFile(const std::string& path) : subject(path), path_(path) {
@@ -82,7 +85,7 @@ void ModelFile::require_model(bool was_parsed) const {
 Tensor ModelFile::take_tensor(pb::TensorProto& proto, const std::string& name) {
   const std::string what = "tensor " + in_quotes(name);
   // Bools are read as bytes, which may hold anything.
-  const DType dtype = dtype_numbered(proto.data_type()).value();
+  const DType dtype = dtype_numbered(proto.data_type());
   TensorSpec spec = {{}, dtype == DType::boolean ? DType::u8 : dtype};
   try {
     spec.shape = proto.dims();
@@ -138,7 +141,8 @@ Tensor ModelFile::read_external(const pb::TensorProto& proto, const TensorSpec& 
   if (offset < 0 || number("length", bytes) != bytes)
     fail(subject, "it is damaged: {}, at an offset or a length that does not fit it", where);
   if (bytes > file.size() - offset) fail(subject, "{}, which is cut short", where);
-  if ((bytes_read_[data] += bytes) / 4 > file.size())
+  bytes_read_[data] += bytes;
+  if (bytes_read_[data] / 4 > file.size())
     fail(subject, "it is damaged: {}, whose bytes many tensors claim", where);
   Tensor x = TensorAccess::allocate(spec.shape, spec.dtype);
   file.seek(offset);

@@ -231,8 +231,9 @@ class GraphReader {
   }
 
   std::optional<DType> known_dtype(int64_t number, const std::string& name) {
-    if (!dtype_numbered(number)) unsupported_["the dtype " + type_name(number)].push_back(name);
-    return dtype_numbered(number);
+    if (has_dtype(number)) return dtype_numbered(number);
+    unsupported_["the dtype " + type_name(number)].push_back(name);
+    return {};
   }
 
   /// Undefined if its dtype is not supported.

@@ -44,7 +44,8 @@ Value range(Call& call) {
 
 Value eye_like(Call& call) {
   const Value& x = call.unmoved(0);
-  const DType dtype = dtype_numbered(call.integer("dtype", 0)).value_or(x.dtype());
+  const int64_t number = call.integer("dtype", 0);
+  const DType dtype = number == 0 ? x.dtype() : dtype_numbered(number);
   const Tensor all = ones(x.dims(), {.dtype = call.graph().working(dtype)});
   return tril(triu(all, call.integer("k", 0)), call.integer("k", 0));
 }

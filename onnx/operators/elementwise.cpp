@@ -102,7 +102,7 @@ Value average(Call& call) {
 }
 
 Tensor convert(const Tensor& x, const Call& call) {
-  const DType dtype = dtype_numbered(call.integer("to", 0)).value();
+  const DType dtype = dtype_numbered(call.integer("to", 0));
   // A half float is only rounded: it has no arithmetic.
   const bool rounds = detail::is_half_float(dtype);
   return cast(rounds ? cast(x, dtype) : x, call.graph().working(dtype));

@@ -71,7 +71,7 @@ Value normalize_groups(Call& call, int64_t groups) {
   const int64_t channels = call[0].dim(1);
   // In opset 18 a group's channels share one scale and bias.
   const auto per_channel = [&](int input) {
-    const Tensor given = call.plain(input);
+    Tensor given = call.plain(input);
     if (given.numel() != groups || groups == channels || groups == 0) return given;
     return flatten(broadcast_to(unsqueeze(given, 1), {groups, channels / groups}));
   };

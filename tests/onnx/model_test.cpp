@@ -1,4 +1,6 @@
 // Imported models together with the rest of Spool.
+#include <fmt/format.h>
+
 #include <thread>
 
 #include "tests/devices/cuda/simulator/simulator.h"
@@ -170,8 +172,9 @@ TEST_CASE("a fusion gives what its nodes give, whether it fits or declines") {
   for (const std::string pool :
        {"count_include_pad = 1", "count_include_pad = 0", "strides = [2]"}) {
     for (const std::string mixing : {"strides = [1]", "strides = [2]", "pads = [1, 0]"}) {
-      check_fused("t = AveragePool<kernel_shape = [3], pads = [1, 1], " + pool + ">(x)  c = Conv<" +
-                      mixing + ">(t, w, b)  y = Relu(c)",
+      check_fused(fmt::format("t = AveragePool<kernel_shape = [3], pads = [1, 1], {}>(x)  c = "
+                              "Conv<{}>(t, w, b)  y = Relu(c)",
+                              pool, mixing),
                   shaped({2, 5, 6}, {3, 5, 1}, 3));
     }
   }
