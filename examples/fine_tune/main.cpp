@@ -25,13 +25,14 @@ int main(int argc, char** argv) try {
   const OnnxModel body = load_onnx(from, store.root() / "body", {.without_head = true});
   const Ints dims = body.inputs().at(0).dims.value_or(Ints(-1, 3, -1, -1));
   const Ints size = {dims[2] > 0 ? dims[2] : 224, dims[3] > 0 ? dims[3] : 224};
-  const auto features = [&](const Tensor& x, Mode mode) {
-    const Tensor y = body(x, mode);
+  // Batch norms keep their statistics even when thawed. New ones would undo what the head has
+  // learnt.
+  const auto features = [&](const Tensor& x) {
+    const Tensor y = body(x, Mode::eval);
     return y.rank() == 4 ? mean(y, {2, 3}) : y;
   };
   const Tensor example = zeros({1, 3, size[0], size[1]}, {.device = Device(device)});
-  const Linear head(store.root() / "head", features(example, Mode::eval).dim(-1),
-                    std::ssize(images.classes()));
+  const Linear head(store.root() / "head", features(example).dim(-1), std::ssize(images.classes()));
 
   const auto read = [&](int64_t index, const Generator& random) {
     const Sample crop = random_resized_crop(images, index, size, random, {.scale = {0.5, 1}});
@@ -41,13 +42,13 @@ int main(int argc, char** argv) try {
   DataLoader loader(images.size(), read,
                     {.batch_size = 16,
                      .shuffle = true,
-                     .drop_last = images.size() > 16,
+
                      .device = Device(device)});
   const auto train = [&](const char* stage, double rate) {
     AdamW optimizer({.learning_rate = rate});
     const Function step = compile([&](const Tensor& x, const Tensor& labels) {
       Tape tape(store.trainable());
-      Tensor logits = head(features(x, Mode::train));
+      Tensor logits = head(features(x));
       optimizer.step(tape.gradient(cross_entropy(logits, labels)));
       return logits;
     });
@@ -58,12 +59,12 @@ int main(int argc, char** argv) try {
                 << '\n';
     }
   };
-  store.freeze("body");  // Its batch norms keep their statistics too.
+  store.freeze("body");
   train("frozen", 3e-3);
   store.unfreeze("body");
   train("thawed", 5e-5);
 
-  save_onnx(into, [&](const Tensor& x) { return head(features(x, Mode::eval)); }, {example},
+  save_onnx(into, [&](const Tensor& x) { return head(features(x)); }, {example},
             {.input_names = {"images"}, .output_names = {"logits"}});
   std::cout << "saved " << into << ", whose logits are for these classes:\n";
   for (const std::string& name : images.classes()) std::cout << name << '\n';

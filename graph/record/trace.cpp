@@ -51,8 +51,10 @@ class Tracer final : public detail::OpQueue, detail::OpObserver {
 
   /// The trace keeps each tensor, so no other takes its place in memory or overwrites it.
   int index_of(const Tensor& x) {
+    // Two parameters may share their elements.
+    const uint64_t id = Access::stamp(x) == detail::parameter_stamp ? Access::id(x) : 0;
     const auto [found, is_new] = indices_.try_emplace(
-        {&Access::storage(x), Access::offset(x), {x.shape().begin(), x.shape().end()}},
+        {&Access::storage(x), id, Access::offset(x), {x.shape().begin(), x.shape().end()}},
         static_cast<int>(trace_.values.size()));
     if (is_new) trace_.values.push_back({x, Access::is_ready(x)});
     return found->second;
@@ -126,7 +128,7 @@ class Tracer final : public detail::OpQueue, detail::OpObserver {
 
   int64_t most_growth_;
   Trace trace_;
-  std::map<std::tuple<const void*, int64_t, std::vector<int64_t>>, int> indices_;
+  std::map<std::tuple<const void*, uint64_t, int64_t, std::vector<int64_t>>, int> indices_;
   std::shared_ptr<detail::PendingWork> never_ = std::make_shared<NeverComputed>();
 };
 

@@ -138,8 +138,8 @@ TEST_CASE("what is computed from parameters stays computed, and each keeps its k
   const Linear square(root / "square", 3, 3, {.bias = false});
   const Parameter tied = root.parameter("tied", {3, 3}, Init::normal(0, 1));
   const Parameter log_gain = root.parameter("log_gain", {}, Init::constant(2));
-  const Parameter mask = root.parameter("soft_mask", 3, Init::constant(1));
-  const Parameter table = root.parameter("table", 3, Init::normal(0, 1), {.trainable = false});
+  const Parameter mask = root.parameter("soft_mask", random_tensor(3, 1));
+  const Parameter table = root.parameter("table", mask.value(), {.trainable = false});
   Tensor cached;
   const Function f = [&](X x) {
     if (!cached.defined()) cached = ones({2100, 2100});
