@@ -40,10 +40,7 @@ int main(int argc, char** argv) try {
     return Sample{transpose(pixels, {2, 0, 1}), label};
   };
   DataLoader loader(images.size(), read,
-                    {.batch_size = 16,
-                     .shuffle = true,
-
-                     .device = Device(device)});
+                    {.batch_size = 16, .shuffle = true, .device = Device(device)});
   const auto train = [&](const char* stage, double rate) {
     AdamW optimizer({.learning_rate = rate});
     const Function step = compile([&](const Tensor& x, const Tensor& labels) {
